@@ -1,0 +1,1 @@
+"""Palmprint verification for smartphones."""

@@ -1,0 +1,48 @@
+"""The entry point. A command's module is imported only when that command runs."""
+
+import argparse
+import sys
+from importlib import import_module
+
+from palm_lightning.errors import InputError
+
+COMMANDS = {
+    "fit": ("train", "Train a verifier or a detector, then test it"),
+    "validate": ("train", "Measure a run on its validation people"),
+    "test": ("train", "Measure a run on its test people"),
+    "predict": ("train", "Write a run's templates or points for its test images"),
+    "prepare": ("prepare", "Turn a data set into shards"),
+    "locate": ("locate", "Find the palm in photos"),
+    "evaluate": ("evaluate", "Compare matchers under a protocol, and write a report"),
+    "folds": ("folds", "Run or gather the five folds of a config"),
+    "threshold": ("threshold", "Pick the threshold for a false accept rate"),
+}
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parser = argparse.ArgumentParser(
+        "palm-lightning",
+        description="Palmprint verification for smartphones.",
+        epilog="Start with: palm-lightning fit --config quickstart",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (_, purpose) in COMMANDS.items():
+        commands.add_parser(name, help=purpose, add_help=False)
+    command = parser.parse_args(arguments[:1]).command
+    module, purpose = COMMANDS[command]
+    try:
+        command_parser = argparse.ArgumentParser(
+            f"palm-lightning {command}", description=f"{purpose}.", allow_abbrev=False
+        )
+        import_module(f"palm_lightning.cli.{module}").main(command_parser, arguments[1:])
+    except InputError as error:
+        parser.exit(2, f"error: {error}\n")
+    except BrokenPipeError:  # as when the output goes to `head`
+        raise SystemExit(141) from None
+    except OSError as error:
+        if error.strerror is None:
+            raise
+        parser.exit(2, f"error: {error.filename or 'A file'} can't be used: {error.strerror}.\n")
+    except KeyboardInterrupt:
+        parser.exit(130, "Interrupted.\n")

@@ -1,0 +1,46 @@
+"""Options that several commands share."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import Any
+
+SPLIT_OPTIONS = ("fold", "test_share", "val_share", "train_subjects", "val_subjects", "test_subjects")
+
+
+def add_split_options(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("the split by person")
+    group.add_argument("--fold", type=int, metavar="K", help="1 to 5: which fifth of the people is tested")
+    for name in ("test", "val"):
+        group.add_argument(f"--{name}-share", type=float, metavar="SHARE")
+    for name in ("train", "val", "test"):
+        group.add_argument(f"--{name}-subjects", metavar="LIST", help="such as 1-168,170 or 'site/*'")
+
+
+def split_options(options: Namespace) -> dict[str, Any]:
+    return {name: value for name in SPLIT_OPTIONS if (value := getattr(options, name)) is not None}
+
+
+def add_roi_options(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("the ROI, in units of L")
+    group.add_argument("--roi-offset", type=float, metavar="L", help="from AB to its centre (default 1.75)")
+    group.add_argument("--roi-side", type=float, metavar="L", help="default 2.5")
+    group.add_argument("--roi-size", type=int, metavar="PIXELS", help="default 256")
+
+
+def roi_options(options: Namespace) -> dict[str, Any]:
+    return {
+        name: value
+        for name in ("offset", "side", "size")
+        if (value := getattr(options, f"roi_{name}")) is not None
+    }
+
+
+def rate(text: str) -> float:
+    if not 0 < (value := float(text)) < 1:
+        raise ArgumentTypeError(f"{text} is not a rate between 0 and 1, such as 1e-4")
+    return value
+
+
+def positive(text: str) -> int:
+    if (value := int(text)) < 1:
+        raise ArgumentTypeError(f"{text} is not a positive number")
+    return value

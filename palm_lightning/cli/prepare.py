@@ -1,0 +1,43 @@
+"""`prepare`."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from palm_lightning.cli.options import (
+    add_roi_options,
+    add_split_options,
+    positive,
+    roi_options,
+    split_options,
+)
+
+
+def main(parser: ArgumentParser, arguments: list[str]) -> None:
+    parser.add_argument(
+        "layout",
+        help="mpd, tongji, casia, casia-ms, iitd, folder, csv, synthetic, synthetic-hands, or a Reader's class path",
+    )
+    parser.add_argument("source", help="the data set's folder; for generated data its size, as PEOPLExIMAGES")
+    parser.add_argument("shards", type=Path, help="the folder to write")
+    parser.add_argument(
+        "--locator", help="cuts ROIs from whole hands: labels, starter, a detector's run or a class path"
+    )
+    parser.add_argument(
+        "--shard-samples", type=positive, default=1000, metavar="N", help="images in each tar"
+    )
+    add_roi_options(parser)
+    add_split_options(parser)
+    options = parser.parse_args(arguments)
+
+    from palm_lightning.data.prepare import Source, prepare
+    from palm_lightning.data.splits import Split
+    from palm_lightning.data.summary import summarise
+    from palm_lightning.geometry import Roi
+    from palm_lightning.locators.named import locator_named
+
+    split, roi = Split(**split_options(options)), Roi(**roi_options(options))
+    locator = locator_named(options.locator) if options.locator else None
+    shards, built = prepare(
+        Source(options.layout, options.source, None, locator, roi, options.shard_samples), options.shards
+    )
+    print(summarise(shards, split) + ("" if built else "\nThe shards were up to date."))

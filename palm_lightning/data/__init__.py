@@ -1,0 +1,1 @@
+"""Readers, splits, shards, the stream, augmentation and generated palms."""

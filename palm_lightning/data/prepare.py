@@ -1,0 +1,217 @@
+"""From a data set to shards: built once, whole or not at all, and again when the source changes."""
+
+import hashlib
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from palm_lightning.data.readers import reader_for
+from palm_lightning.data.readers.generated import GeneratedSet
+from palm_lightning.data.readers.published import PublishedSet
+from palm_lightning.data.samples import Listing, Sample
+from palm_lightning.data.sharding import SHARD_SAMPLES, write_shards
+from palm_lightning.data.shards import FORMAT, MANIFEST, OWN_FILE, Shards, shard_name
+from palm_lightning.data.storing import Storing
+from palm_lightning.errors import InputError
+from palm_lightning.files import check_format, read_json, write_json
+from palm_lightning.geometry import Roi
+from palm_lightning.images import MAX_BYTES
+from palm_lightning.interfaces import Locator
+
+
+@dataclass(frozen=True)
+class Source:
+    """A data set, and how to store it.
+
+    `kind` is "rois" or "photos". With None, labelled photos stay photos unless there is a locator.
+    """
+
+    layout: str
+    location: str
+    kind: str | None = None
+    locator: Locator | None = None
+    roi: Roi = field(default_factory=Roi)
+    shard_samples: int = SHARD_SAMPLES
+
+    @property
+    def generated(self) -> bool:
+        return isinstance(reader_for(self.layout), GeneratedSet)
+
+    @property
+    def address(self) -> str:
+        return self.location if self.generated else str(Path(self.location).resolve())
+
+    def default_folder(self) -> Path:
+        locator = self.locator and self.locator.identity()
+        digest = _digest([self.layout, self.address, self.kind, locator, asdict(self.roi)])[:8]
+        name = self.layout if self.generated else Path(self.address).name
+        return Path("data", "shards", f"{name}-{digest}")
+
+    def read(self) -> Listing:
+        reader = reader_for(self.layout)
+        if not self.generated and not Path(self.location).exists():
+            fix = (
+                reader.how_to_get(self.location)
+                if isinstance(reader, PublishedSet)
+                else "Give your data's folder."
+            )
+            raise InputError(f"{self.location} doesn't exist. {fix}")
+        return reader.read(self.location)
+
+    def storing(self, listing: Listing) -> Storing:
+        labelled = any(sample.gaps is not None or sample.render for sample in listing.samples)
+        given = listing.kind or ("photos" if labelled or self.locator else "rois")
+        kind = self.kind or ("photos" if given == "photos" and not self.locator else "rois")
+        cut = given == "photos" and kind == "rois"
+        by_labels = not self.locator or self.locator.uses_labels
+        if kind == "photos" and (given == "rois" or not labelled) and self.kind:
+            raise InputError(
+                f"{self.location} has no photos with labelled finger gaps for a detector to learn."
+            )
+        if given == "photos" and by_labels and not labelled:
+            raise InputError(
+                f"{self.location} holds whole hands with no labelled finger gaps. Name a locator to cut the "
+                "ROIs: --locator starter, or --data.locator starter for `fit`."
+            )
+        path = Path(self.location)
+        locator = self.locator if cut and not by_labels else None
+        return Storing(path.parent if path.is_file() else path, kind, cut, self.roi, locator)
+
+
+def prepare(source: Source, folder: Path, replace_others: bool = True) -> tuple[Shards, bool]:
+    """The shards of `source` in `folder`, and whether they had to be built.
+
+    Without `replace_others`, shards that came from another source or other settings are never replaced.
+    """
+    listing = source.read()
+    storing = source.storing(listing)
+    reader = reader_for(source.layout)
+    settings = {
+        "layout": source.layout,
+        "generator": reader.version if isinstance(reader, GeneratedSet) else None,
+        "locator": (storing.locator.identity() if storing.locator else "labels") if storing.cut else None,
+        "kind": storing.kind,
+        "roi": asdict(source.roi),
+    }
+    folder = folder.resolve()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # Paths and times lie beside the shards, so that a copy of the source gives the same bytes.
+    stamp_file = _beside(folder, "source")
+    with FileLock(_beside(folder, "lock")):  # ranks and jobs that start together wait for the first
+        stamp = {
+            "source": source.address,
+            "files": _fingerprint(listing.samples, storing.root, _size_and_time),
+        }
+        known = read_json(stamp_file) if stamp_file.is_file() else {}
+        unchanged = known.items() >= stamp.items()
+        stamp["content"] = (
+            known["content"] if unchanged else _fingerprint(listing.samples, storing.root, _hash)
+        )
+        header = settings | {"source_digest": stamp["content"]}
+
+        existing = _existing_manifest(folder)
+        current = existing.items() >= header.items()
+        ours = known.get("source") == source.address and existing.items() >= settings.items()
+        if existing and not (current or ours or replace_others):
+            raise InputError(
+                f"The shards in {folder} came from other files or settings than {source.location}. Use them as "
+                "they are with `--data.source null`, choose another --data.shards, or run `prepare` on them."
+            )
+        build = not current or (replace_others and not _intact(folder))
+        if build:
+            trained_on = storing.locator.trained_on if storing.locator else None
+            header |= {"notes": listing.notes, "locator_trained_on": trained_on}
+            _build(listing.samples, storing, folder, header, source.shard_samples)
+        if stamp != known:
+            write_json(stamp_file, stamp)
+        return Shards(folder), build
+
+
+def _build(samples: list[Sample], storing: Storing, folder: Path, header: dict[str, Any], size: int) -> None:
+    partial, previous = _beside(folder, "partial"), _beside(folder, "previous")
+    for leftover in (partial, previous):
+        shutil.rmtree(leftover, ignore_errors=True)
+    partial.mkdir()
+    try:
+        write_shards(samples, storing, partial, header, size)
+        if folder.exists():
+            folder.rename(previous)
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    shutil.rmtree(previous, ignore_errors=True)
+
+
+def _existing_manifest(folder: Path) -> dict[str, Any]:
+    """Building replaces the whole folder, so it may hold nothing but shards."""
+    names = [path.name for path in folder.iterdir()] if folder.exists() else []
+    foreign = [
+        name for name in names if not OWN_FILE.fullmatch(name) and name not in (".DS_Store", "Thumbs.db")
+    ]
+    if foreign or (names and MANIFEST not in names and any(name.endswith(".tar") for name in names)):
+        raise InputError(
+            f"{folder} holds other files, such as {min(foreign or names)}. Choose an empty folder."
+        )
+    if MANIFEST not in names:
+        return {}
+    manifest = read_json(folder / MANIFEST)
+    check_format(manifest, FORMAT, folder / MANIFEST)
+    return manifest
+
+
+def _intact(folder: Path) -> bool:
+    try:
+        shards = Shards(folder)
+    except InputError:
+        return False
+    return all(_hash(folder / shard_name(n)) == s["sha256"] for n, s in enumerate(shards.manifest["shards"]))
+
+
+def _fingerprint(samples: list[Sample], root: Path, describe_file: Any) -> str:
+    def describe(sample: Sample) -> list[Any]:
+        path = root / sample.name
+        try:
+            file = None if sample.render else describe_file(path)
+        except OSError:  # reported when the image is stored
+            file = None
+        gaps = None if sample.gaps is None else sample.gaps.tolist()
+        return [
+            sample.name,
+            sample.subject,
+            sample.side,
+            sample.session,
+            sample.device,
+            gaps,
+            sample.problem,
+            file,
+        ]
+
+    if describe_file is _size_and_time:
+        return _digest(sorted(map(describe, samples)))
+    with ThreadPoolExecutor() as pool:
+        return _digest(sorted(pool.map(describe, samples)))
+
+
+def _size_and_time(path: Path) -> list[int]:
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def _hash(path: Path) -> str:
+    if (size := path.stat().st_size) > MAX_BYTES and path.suffix != ".tar":  # refused later, without reading
+        return str(size)
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
+def _beside(folder: Path, suffix: str) -> Path:
+    return folder.with_name(f".{folder.name}.{suffix}")

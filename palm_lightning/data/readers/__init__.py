@@ -1,0 +1,28 @@
+"""One reader per layout."""
+
+from palm_lightning.data.readers.generated import GeneratedHands, GeneratedPalms
+from palm_lightning.data.readers.own import CsvReader, FolderReader
+from palm_lightning.data.readers.published import Casia, CasiaMultispectral, Iitd, Mpd, Tongji
+from palm_lightning.data.samples import Reader
+from palm_lightning.errors import InputError
+from palm_lightning.runs import find_class
+
+READERS: dict[str, type[Reader]] = {
+    "mpd": Mpd,
+    "tongji": Tongji,
+    "casia": Casia,
+    "casia-ms": CasiaMultispectral,
+    "iitd": Iitd,
+    "folder": FolderReader,
+    "csv": CsvReader,
+    "synthetic": GeneratedPalms,
+    "synthetic-hands": GeneratedHands,
+}
+
+
+def reader_for(layout: str) -> Reader:
+    if layout in READERS:
+        return READERS[layout]()
+    if "." not in layout:
+        raise InputError(f"Unknown layout {layout!r}. Choose {', '.join(READERS)}, or a Reader's class path.")
+    return find_class(layout, Reader)()  # type: ignore[type-abstract]

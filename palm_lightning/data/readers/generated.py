@@ -1,0 +1,62 @@
+"""Generated sets, whose source is their size: PEOPLExIMAGES, or PEOPLExIMAGES:SEED."""
+
+import re
+from abc import abstractmethod
+from functools import partial
+
+import numpy as np
+
+from palm_lightning.data.samples import Listing, Reader, Sample
+from palm_lightning.data.synthetic.hands import render_hand
+from palm_lightning.data.synthetic.palms import render_palm
+from palm_lightning.errors import InputError
+
+MAX_IMAGES = 20_000_000
+
+
+class GeneratedSet(Reader):
+    kind: str
+    version = 1  # raise it when the pictures change, so that shards are made again
+
+    @staticmethod
+    @abstractmethod
+    def render(seed: int, person: int, hand: int, shot: int) -> tuple[np.ndarray, np.ndarray | None]: ...
+
+    def read(self, source: str) -> Listing:
+        match = re.fullmatch(r"([1-9]\d*)(?:x([1-9]\d*))?(?::(\d+))?", source)
+        if not match:
+            raise InputError(
+                f"A generated set takes its size as the source, not {source!r}: 50x8 is 50 people with "
+                "8 images of each palm. To read files instead, name their layout (--data.layout)."
+            )
+        people, shots, seed = int(match[1]), int(match[2] or 8), int(match[3] or 0)
+        if people * 2 * shots > MAX_IMAGES:
+            raise InputError(f"{source} is {people * 2 * shots:,} images; the limit is {MAX_IMAGES:,}.")
+        samples = [
+            Sample(
+                f"{seed}-{person + 1:05d}/{side}/{shot + 1:02d}",
+                f"{seed}-{person + 1:05d}" if seed else f"{person + 1:05d}",
+                side,
+                session="1" if 2 * shot < shots else "2",
+                render=partial(self.render, seed, person, hand, shot),
+            )
+            for person in range(people)
+            for hand, side in enumerate(("left", "right"))
+            for shot in range(shots)
+        ]
+        return Listing(samples, self.kind)
+
+
+class GeneratedPalms(GeneratedSet):
+    kind = "rois"
+
+    @staticmethod
+    def render(seed: int, person: int, hand: int, shot: int) -> tuple[np.ndarray, None]:
+        return render_palm(seed, person, hand, shot), None
+
+
+class GeneratedHands(GeneratedSet):
+    """Whole hands in clutter. A share of the photos is clutter alone, to teach a detector to say no."""
+
+    kind = "photos"
+    render = staticmethod(render_hand)

@@ -1,0 +1,72 @@
+"""What a reader finds in a data set, before any image is decoded."""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from palm_lightning.images import SUFFIXES
+
+
+@dataclass
+class Sample:
+    """One image. A palm is a subject and a side; empty text means unknown."""
+
+    name: str  # relative to the data set's folder, with forward slashes
+    subject: str = ""
+    side: str = ""
+    session: str = ""
+    device: str = ""
+    gaps: np.ndarray | None = None  # see `geometry`; NaN marks a photo known to hold no hand
+    problem: str = ""  # why the sample can't be used
+    #: Set for generated samples, which have no file: returns pixels, and gaps for a whole hand.
+    render: Callable[[], tuple[np.ndarray, np.ndarray | None]] | None = None
+
+
+@dataclass
+class Listing:
+    samples: list[Sample]
+    #: "rois" or "photos" where the layout tells. None leaves it to the labels and the locator.
+    kind: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+class Reader(ABC):
+    """Lists a data set. Subclass it, and give the class path as the layout, to read your own."""
+
+    @abstractmethod
+    def read(self, source: str) -> Listing: ...
+
+
+def natural(text: str) -> tuple[list[int | str], str]:
+    """A sort key that puts 2 before 10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", text))], text
+
+
+def visible_files(root: Path) -> list[str]:
+    """Every file below `root`, without what archivers and file browsers leave behind."""
+    names, visited = [], set()
+    for folder, folders, files in os.walk(root, followlinks=True):
+        real = Path(folder).resolve()
+        if real in visited:  # a link back into the set
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if name[0] != "." and name not in ("__MACOSX", "@eaDir"))
+        below = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
+        names += [below + name for name in files if name[0] != "."]
+    return sorted(names, key=natural)
+
+
+def is_image(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in SUFFIXES
+
+
+def side_named(text: str) -> str:
+    """ "left", "right", or "" where the text names neither."""
+    match = re.fullmatch(r"(l|r|left|right)(?:[ _-]?(?:hand|palm))?", text.strip().lower())
+    return {"l": "left", "r": "right"}[match[1][0]] if match else ""

@@ -1,0 +1,1 @@
+"""Generated palms and hands, with stable identities."""

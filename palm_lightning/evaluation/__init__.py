@@ -1,0 +1,1 @@
+"""Score metrics, protocols, detection metrics and the report."""

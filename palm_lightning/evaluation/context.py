@@ -1,0 +1,37 @@
+"""What a reader must know about a result besides its figures."""
+
+from typing import Any
+
+from palm_lightning.data.people import seen_people
+from palm_lightning.data.shards import Shards
+
+
+def context_of(shards: Shards, subjects: list[str], trained_on: dict[str, Any] | None) -> dict[str, Any]:
+    rows = shards.rows_of(subjects)
+    seen = seen_people(shards, rows, trained_on)
+    return {
+        "people": len(subjects),
+        "images": len(rows),
+        "failed_to_acquire": len(shards.left_out_of(subjects)),
+        "closed_set": bool(seen),
+        "people_seen_in_training": len(seen),
+        "generated_data": shards.manifest["generator"] is not None,
+    }
+
+
+def caveats(metrics: dict[str, Any]) -> list[str]:
+    notes = []
+    if metrics.get("closed_set"):
+        notes.append(
+            f"Closed-set: {metrics['people_seen_in_training']} of these {metrics['people']} people were trained on, "
+            "so the figures flatter the model."
+        )
+    if metrics.get("failed_to_acquire"):
+        notes.append(f"{metrics['failed_to_acquire']:,} images gave no sample, and are in no figure.")
+    if metrics.get("no_validation_set"):
+        notes.append(
+            "There is no validation set: the per-epoch figures and the threshold come from the test people."
+        )
+    if metrics.get("generated_data"):
+        notes.append("These palms are generated. The figures say nothing about real ones.")
+    return notes

@@ -1,0 +1,195 @@
+"""Finger gaps → frame → boxes and ROI (DeepMPV+, sections 3.1 and 3.2).
+
+Points are (x, y) with y down, and whole numbers are pixel centres. Leading dimensions are free.
+
+- gaps, 3×2: the three gaps between the four fingers, in the order that makes the frame below.
+- frame, 2×2: A and B, the midpoints of neighbouring gaps. The palm lies along (−dy, dx) from AB.
+- L: the length of AB, the unit of every distance on a hand.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from palm_lightning.errors import FailedScan, InputError
+from palm_lightning.images import Photo
+
+TYPICAL_ARCH = 0.26  # how far the middle gap lies beyond the line of the outer two, in L
+MIN_VISIBLE = 0.7  # the share of an ROI that must lie within the photo
+
+
+@dataclass(frozen=True)
+class Roi:
+    """The square that is cut from a palm, fingers up.
+
+    Args:
+        offset: From the middle of AB to the square's centre, in L.
+        side: The square's side, in L.
+        size: The side in pixels. ROIs that come ready-cut are reduced to it, never enlarged.
+    """
+
+    offset: float = 1.75
+    side: float = 2.5
+    size: int = 256
+
+    def __post_init__(self) -> None:
+        if not (self.side > 0 and 16 <= self.size <= 2048):
+            raise InputError("The ROI needs a positive side, and a size from 16 to 2048 pixels.")
+
+    def transform(self, frames: Tensor) -> Tensor:
+        """The 2×3 matrix that takes the square from −1 to 1 onto the photo."""
+        across = frames[..., 1, :] - frames[..., 0, :]
+        down = towards_palm(across)
+        centre = frames.mean(-2) + self.offset * down
+        return torch.stack([across * (self.side / 2), down * (self.side / 2), centre], dim=-1)
+
+    def corners(self, frames: Tensor) -> Tensor:
+        return apply(self.transform(frames), frames.new_tensor([[-1, -1], [1, -1], [1, 1], [-1, 1]]))
+
+    def visible_share(self, frames: Tensor, photo_size: Tensor) -> Tensor:
+        points = apply(self.transform(frames), unit_grid(16, frames.device).to(frames.dtype))
+        return ((points >= -0.5) & (points <= photo_size[..., None, :] - 0.5)).all(-1).float().mean(-1)
+
+
+CLOSE_UP = Roi(offset=0.6, side=5.0)  # what a detector's second pass looks at
+
+
+def towards_palm(across: Tensor) -> Tensor:
+    return torch.stack([-across[..., 1], across[..., 0]], dim=-1)
+
+
+def frame_of(gaps: Tensor) -> Tensor:
+    return (gaps[..., :2, :] + gaps[..., 1:, :]) / 2
+
+
+def unit_length(frames: Tensor) -> Tensor:
+    return (frames[..., 1, :] - frames[..., 0, :]).norm(dim=-1)
+
+
+def frame_error(found: Tensor, true: Tensor) -> Tensor:
+    """The errors of A and of B, in the true L."""
+    return (found - true).norm(dim=-1) / unit_length(true)[..., None]
+
+
+def depth(frames: Tensor, point: Tensor) -> Tensor:
+    """How far a point lies from AB towards the palm, in L."""
+    down = towards_palm(frames[..., 1, :] - frames[..., 0, :])
+    return ((point - frames.mean(-2)) * down).sum(-1) / down.square().sum(-1)
+
+
+def order_gaps(index_to_little: Tensor, thumb_gap: Tensor | None, side: str) -> Tensor:
+    """P2, P3 and P4 of one hand as gaps: as they are, or reversed.
+
+    The thumb gap and the arch of the fingers show where the palm is. The hand's side comes last,
+    since front cameras save mirrored photos.
+    """
+    frame = frame_of(index_to_little)
+    arch = -2 * float(depth(frame, index_to_little[1]))
+    if thumb_gap is not None:
+        keep = bool(depth(frame, thumb_gap) > 0)
+    elif abs(arch) < 0.1 and side in ("left", "right"):
+        keep = side == "left"
+    else:
+        keep = arch > 0
+    return index_to_little if keep else index_to_little.flip(0)
+
+
+def gaps_around(frames: Tensor, middle: Tensor | None = None) -> Tensor:
+    """The gaps that give these frames. Without the `middle` gap, the fingers arch as is typical."""
+    a, b = frames.unbind(-2)
+    if middle is None:
+        middle = (a + b) / 2 - towards_palm(b - a) * (TYPICAL_ARCH / 2)
+    return torch.stack([2 * a - middle, middle, 2 * b - middle], dim=-2)
+
+
+def boxes_of(gaps: Tensor, roi: Roi) -> Tensor:
+    """Axis-aligned x1, y1, x2, y2 of the two double-finger-gaps, then of the palm-center."""
+    frames, span = frame_of(gaps), (gaps[..., 1:, :] - gaps[..., :2, :]).abs()
+    reach = span + span.flip(-1) / 4  # a box 2d long and d/2 thick, turned with the two points
+    corners = roi.corners(frames)
+    palm = torch.cat([corners.amin(-2), corners.amax(-2)], dim=-1)
+    return torch.cat([torch.cat([frames - reach, frames + reach], dim=-1), palm[..., None, :]], dim=-2)
+
+
+def frame_from_boxes(
+    boxes: Tensor, scores: Tensor, labels: Tensor, threshold: float
+) -> tuple[Tensor, Tensor]:
+    """Algorithm 1: a frame and its confidence, which is 0 for an incomplete detection.
+
+    A and B are the two double-finger-gaps farthest apart. The paper assumes one hand; here the
+    largest palm-center counts, and only gaps near enough to be its own.
+    """
+    centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]).mean(1)
+    palms = ((labels == 1) & (scores >= threshold)).nonzero()[:, 0]
+    for palm in palms[sides[palms].argsort(descending=True)]:
+        near = (centres - centres[palm]).norm(dim=1) < sides[palm]
+        gaps = ((labels == 0) & (scores >= threshold) & near).nonzero()[:, 0]
+        if len(gaps) >= 2:
+            apart = (centres[gaps, None] - centres[gaps]).norm(dim=2)
+            pair = gaps[list(divmod(int(apart.argmax()), len(gaps)))]
+            frame = centres[pair] if depth(centres[pair], centres[palm]) > 0 else centres[pair.flip(0)]
+            return frame, torch.minimum(scores[pair].min(), scores[palm])
+    return torch.eye(2, device=boxes.device), scores.new_zeros(())
+
+
+def rescale(points: Tensor, factor: Tensor | float) -> Tensor:
+    """Where points lie once their image is resized by `factor`."""
+    return (points + 0.5) * factor - 0.5
+
+
+def apply(transform: Tensor, points: Tensor) -> Tensor:
+    """N×2 points through a 2×3 matrix."""
+    # Not a matrix product, which autocast and TF32 would round to a fraction of a pixel.
+    columns = transform[..., None, :, :]
+    return points[..., :1] * columns[..., 0] + points[..., 1:] * columns[..., 1] + columns[..., 2]
+
+
+def invert(transform: Tensor) -> Tensor:
+    (a, b, x), (c, d, y) = (row.unbind(-1) for row in transform.unbind(-2))
+    rows = [torch.stack([d, -b, b * y - d * x], dim=-1), torch.stack([-c, a, c * x - a * y], dim=-1)]
+    return torch.stack(rows, dim=-2) / (a * d - b * c)[..., None, None]
+
+
+def unit_grid(size: int, device: torch.device) -> Tensor:
+    """The size² pixel centres of the square from −1 to 1, row by row."""
+    steps = (torch.arange(size, device=device) + 0.5) * (2 / size) - 1
+    return torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=-1).flatten(0, 1)
+
+
+def warp(
+    images: Tensor, transform: Tensor, size: int, oversample: int = 1, padding: str = "border"
+) -> Tensor:
+    """Sample a square from each image. Averaging `oversample`² samples a pixel prevents aliasing."""
+    extent = transform.new_tensor([images.shape[-1], images.shape[-2]])[:, None]
+    linear, shift = transform[..., :2] * 2 / extent, (transform[..., 2:] * 2 + 1) / extent - 1
+    steps = (torch.arange(size * oversample, device=images.device) + 0.5) * (2 / (size * oversample)) - 1
+    across = steps[:, None] * linear[:, None, :, 0] + shift[:, None, :, 0]
+    grid = across[:, None] + (steps[:, None] * linear[:, None, :, 1])[:, :, None]
+    squares = F.grid_sample(images, grid, padding_mode=padding, align_corners=False)
+    return F.avg_pool2d(squares, oversample) if oversample > 1 else squares
+
+
+def require_visible(frame: Tensor, photo: Photo, roi: Roi) -> None:
+    if unit_length(frame) < 4:
+        raise FailedScan("the finger gaps are only a few pixels apart")
+    if (visible := float(roi.visible_share(frame, torch.tensor(photo.size)))) < MIN_VISIBLE:
+        raise FailedScan(f"{1 - visible:.0%} of the palm is outside the photo")
+
+
+def cut_roi(photo: Photo, frame: Tensor, roi: Roi) -> np.ndarray:
+    """The ROI's uint8 pixels, decoding no more of the photo's resolution than they need."""
+    require_visible(frame, photo, roi)
+    pixels = photo.pixels(roi.size / (roi.side * float(unit_length(frame))))
+    extent = torch.tensor(pixels.shape[1::-1])
+    frame = rescale(frame.float(), extent / torch.tensor(photo.size))
+    corners = roi.corners(frame)
+    start = (corners.amin(0).floor() - 1).clamp(min=0).long()
+    stop = (corners.amax(0).ceil() + 2).long()
+    window = torch.from_numpy(pixels[start[1] : stop[1], start[0] : stop[0]]).permute(2, 0, 1).float()
+    oversample = math.ceil(roi.side * float(unit_length(frame)) / roi.size)
+    square = warp(window[None], roi.transform(frame - start)[None], roi.size, oversample)
+    return square[0].permute(1, 2, 0).round().byte().contiguous().numpy()

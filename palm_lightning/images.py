@@ -1,0 +1,96 @@
+"""The one image decoder: training, evaluation and inference all see the same upright pixels."""
+
+import io
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pillow_heif
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from palm_lightning.errors import InputError
+
+MAX_PIXELS = 250_000_000  # the largest phone sensors have 200 million
+MAX_BYTES = 500_000_000
+SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif", ".pgm", ".ppm"}
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "HEIF", "PPM")
+
+pillow_heif.register_heif_opener()
+Image.MAX_IMAGE_PIXELS = None  # Photo applies MAX_PIXELS instead
+
+
+class Photo:
+    """An image whose header has been read. Pixels are decoded on demand, at the scale needed."""
+
+    def __init__(self, content: bytes, name: str = "the image") -> None:
+        self.content, self.name = content, name
+        with self._opened() as image:
+            width, height = image.size
+            if width * height > MAX_PIXELS:
+                raise InputError(f"{name} has {width}×{height} pixels; the limit is {MAX_PIXELS:,}.")
+            exif = image.getexif()
+            # Pillow's TIFF reader reports the upright size by itself.
+            sideways = exif.get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8) and image.format != "TIFF"
+            self.size = (height, width) if sideways else (width, height)
+            self.grey = Image.getmodebase(image.mode) == "L" and image.mode != "P"
+            self.is_plain_jpeg = image.format == "JPEG" and image.mode in ("L", "RGB") and not exif
+
+    @classmethod
+    def open(cls, path: Path | str, name: str | None = None) -> "Photo":
+        path, name = Path(path), name or str(path)
+        try:
+            if path.stat().st_size > MAX_BYTES:
+                raise InputError(f"{name} is larger than the limit of {MAX_BYTES // 10**6} MB.")
+            return cls(path.read_bytes(), name)
+        except OSError as error:
+            raise InputError(f"{name} can't be read: {error.strerror}.") from error
+
+    def pixels(self, scale: float = 1.0) -> np.ndarray:
+        """Upright uint8 pixels, H×W×1 or H×W×3, at no less than `scale` times the full size."""
+        return _as_array(self._decoded(scale))
+
+    def resized(self, size: tuple[int, int]) -> np.ndarray:
+        """Upright pixels at exactly `size`, which is (width, height)."""
+        image = self._decoded(max(size[0] / self.size[0], size[1] / self.size[1]))
+        return _as_array(image if image.size == size else image.resize(size, Image.Resampling.BILINEAR))
+
+    def within(self, side: int) -> np.ndarray:
+        """Upright pixels, reduced where the longer side exceeds `side`."""
+        scale = min(1.0, side / max(self.size))
+        return self.resized((max(1, round(self.size[0] * scale)), max(1, round(self.size[1] * scale))))
+
+    def _decoded(self, scale: float) -> Image.Image:
+        with self._opened() as image:
+            if scale <= 0.5:  # JPEG can skip most of the work at a half, a quarter or an eighth
+                image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
+            ImageOps.exif_transpose(image, in_place=True)
+            if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits instead of scaling
+                return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            return image.convert("L" if self.grey else "RGB")
+
+    @contextmanager
+    def _opened(self) -> Iterator[Image.Image]:
+        try:
+            with Image.open(io.BytesIO(self.content), formats=_FORMATS) as image:
+                yield image
+        except UnidentifiedImageError as error:
+            cause = f"is not an image ({', '.join(_FORMATS)})" if self.content else "is empty"
+            raise InputError(f"{self.name} {cause}.") from error
+        except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+            raise InputError(f"{self.name} is damaged: {error}.") from error
+
+
+def encode(pixels: np.ndarray, lossless: bool = False) -> bytes:
+    """H×W×C pixels as a PNG or a high-quality JPEG, with no metadata."""
+    image, buffer = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), io.BytesIO()
+    if lossless:
+        image.save(buffer, "PNG", compress_level=1)
+    else:
+        image.save(buffer, "JPEG", quality=95)
+    return buffer.getvalue()
+
+
+def _as_array(image: Image.Image) -> np.ndarray:
+    return np.atleast_3d(np.array(image))

@@ -1,0 +1,62 @@
+"""The two interfaces that carry every method: photo → Locator → ROI → Matcher → score."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor, nn
+
+from palm_lightning.geometry import frame_of
+from palm_lightning.images import Photo
+
+
+@dataclass(frozen=True)
+class Located:
+    """A palm in a photo: its 3×2 gaps (see `geometry`), in the upright photo's pixels."""
+
+    gaps: Tensor
+    confidence: float = 1.0
+
+    @property
+    def frame(self) -> Tensor:
+        return frame_of(self.gaps)
+
+
+class Locator(ABC):
+    """Finds the palm in a photo."""
+
+    #: Whom a learned locator was trained on, as `data.people.record_people` describes them.
+    trained_on: dict[str, Any] | None = None
+    #: Whether the data set's own labels stand in for `locate` when shards are prepared.
+    uses_labels = False
+
+    @abstractmethod
+    def locate(self, photo: Photo) -> Located:
+        """The palm, or a `FailedScan` that says why there is none."""
+
+    def identity(self) -> str:
+        """Differs whenever the results may differ, so that shards are cut again."""
+        return type(self).__name__
+
+
+class Matcher(nn.Module, ABC):
+    """Encodes ROIs as templates, and scores templates against each other."""
+
+    #: Whom a learned matcher was trained on, as `data.people.record_people` describes them.
+    trained_on: dict[str, Any] | None = None
+
+    @abstractmethod
+    def encode(self, rois: Tensor) -> Tensor:
+        """N×C×S×S ROIs from 0 to 1, grey or RGB and of any size, to N templates of one shape."""
+
+    @abstractmethod
+    def score(self, probes: Tensor, gallery: Tensor) -> Tensor:
+        """The float32 score of every probe (rows) with every gallery template. Higher is more alike."""
+
+    def learn(self, batches: Iterable[tuple[Tensor, Tensor]]) -> bool:
+        """Fit what is learned without gradients from batches of (ROIs, palms), sorted by palm.
+
+        Returns whether anything was learned, which most matchers leave at no.
+        """
+        return False

@@ -1,0 +1,1 @@
+"""Ways to find the palm in a photo."""

@@ -1,0 +1,1 @@
+"""Ways to encode and compare ROIs."""

@@ -1,0 +1,21 @@
+"""Plain `nn.Module`s, with no Lightning in them. Constructing one never downloads anything."""
+
+from palm_lightning.networks.base import Backbone, BoxNetwork, DetectorNetwork
+from palm_lightning.networks.iresnet import IR50
+from palm_lightning.networks.keypoints import KeypointNet
+from palm_lightning.networks.mobilefacenet import MobileFaceNet
+from palm_lightning.networks.ssd import Ssd
+from palm_lightning.networks.timm_backbone import TimmBackbone
+from palm_lightning.networks.yolo import TinyYolo
+
+__all__ = [
+    "IR50",
+    "Backbone",
+    "BoxNetwork",
+    "DetectorNetwork",
+    "KeypointNet",
+    "MobileFaceNet",
+    "Ssd",
+    "TimmBackbone",
+    "TinyYolo",
+]

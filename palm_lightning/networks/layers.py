@@ -1,0 +1,93 @@
+"""Parts that several networks share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from palm_lightning.errors import InputError
+
+T = TypeVar("T")
+
+
+def conv_bn(inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> list[nn.Module]:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+    return [convolution, nn.BatchNorm2d(outputs)]
+
+
+def spatial_head(channels: int, positions: int, embedding_size: int, dropout: float) -> nn.Sequential:
+    """A linear map of the whole feature map. Pooling would forget where on the palm each line lies."""
+    return nn.Sequential(
+        nn.BatchNorm2d(channels),
+        nn.Flatten(),
+        nn.Dropout(dropout),
+        nn.Linear(channels * positions, embedding_size, bias=False),
+        nn.BatchNorm1d(embedding_size),
+    )
+
+
+def standardise(images: Tensor) -> Tensor:
+    """Zero mean and unit variance for each image, which removes exposure and contrast."""
+    centred = images - images.mean((1, 2, 3), keepdim=True)
+    return centred * (centred.square().mean((1, 2, 3), keepdim=True) + 1e-5).rsqrt()
+
+
+def dry_run(module: nn.Module, channels: int, size: int) -> Tensor:
+    """A module's output for blank images, which shows its shape and leaves BatchNorm as it was."""
+    training = module.training
+    with torch.no_grad():
+        output = module.eval()(torch.zeros(2, channels, size, size, device=next(module.parameters()).device))
+    module.train(training)
+    return output
+
+
+def download(name: str, fetch: Callable[[], T]) -> T:
+    try:
+        return fetch()
+    except (OSError, RuntimeError) as error:
+        raise InputError(
+            f"The pretrained weights of {name} aren't cached and can't be fetched ({error}). Run `fit` with "
+            "--prepare_only on a machine that is online, or set the network's `pretrained` to false."
+        ) from error
+
+
+class TimmTrunk(nn.Module):
+    """Any timm model, cut after its feature map of `stride`. Returns the last `maps` maps, channels first."""
+
+    def __init__(self, name: str, channels: int, size: int, stride: int, maps: int = 1) -> None:
+        super().__init__()
+        if not timm.is_model(name) or ":" in name:
+            raise InputError(f"timm has no model called {name!r}. `timm.list_models()` lists them.")
+        self.name = name
+        self.options: dict[str, Any] = {"in_chans": channels, "num_classes": 0}
+        if timm.get_pretrained_cfg_value(name, "fixed_input_size"):
+            self.options["img_size"] = size
+        model: Any = timm.create_model(name, **self.options)
+        reductions = [stage["reduction"] for stage in getattr(model.feature_info, "info", model.feature_info)]
+        stages = [index for index, reduction in enumerate(reductions) if reduction <= stride][-maps:]
+        if len(stages) < maps:
+            raise InputError(f"{name} has too few feature maps up to stride {stride}. Raise the stride.")
+        if hasattr(model, "prune_intermediate_layers"):
+            self.model, self.stages = model, stages
+            self.model.prune_intermediate_layers(stages, prune_norm=True)
+        else:  # older models can only be cut as they are built
+            self.options |= {"features_only": True, "out_indices": stages}
+            self.model, self.stages = timm.create_model(name, **self.options), []
+        # DDP refuses parameters that get no gradient, and some models keep layers past the cut.
+        sum(features.sum() for features in self.eval()(torch.zeros(1, channels, size, size))).backward()  # type: ignore[union-attr]
+        for parameter in self.train().parameters():
+            parameter.requires_grad_(parameter.grad is not None).grad = None
+
+    def load_pretrained(self) -> None:
+        source = download(self.name, lambda: timm.create_model(self.name, pretrained=True, **self.options))
+        weights = source.state_dict()
+        self.model.load_state_dict({key: weights[key] for key in self.model.state_dict()})
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        if not self.stages:
+            return self.model(images)
+        return self.model.forward_intermediates(
+            images, indices=self.stages, stop_early=True, intermediates_only=True
+        )

@@ -1,0 +1,87 @@
+"""The one CSV reader and writer, for tables as spreadsheets save and open them."""
+
+import csv
+import io
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from palm_lightning.errors import InputError
+from palm_lightning.files import replacing
+
+_TITLE_LINES = 20
+_FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
+
+
+@dataclass(slots=True)
+class Row:
+    """One line of a table. Cells stay text, so subject 007 stays 007."""
+
+    path: Path
+    line: int
+    cells: dict[str, str]
+
+    def text(self, column: str) -> str:
+        cell = self.cells.get(column, "").strip()
+        return cell[1:] if cell.startswith("'") and _FORMULA_START.match(cell) else cell
+
+    def number(self, column: str) -> float | None:
+        """The cell as a finite number, with a decimal point or comma. None if it is empty."""
+        if not (cell := self.text(column)):
+            return None
+        try:
+            value = float(cell.replace(",", ".").replace("−", "-"))
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise self.error(f"{column} is {cell!r}, which is not a finite number")
+        return value
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"{self.path}, line {self.line}: {cause}.")
+
+
+def read_table(path: Path, required: Sequence[str]) -> Iterator[Row]:
+    """The rows below the first line that names the `required` columns, in any letter case."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            start, delimiter, columns = _find_header(file, required, path)
+            reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
+            for cells in reader:
+                if not "".join(cells).strip():
+                    continue
+                row = Row(path, start + reader.line_num, dict(zip(columns, cells)))
+                if "".join(cells[len(columns) :]).strip():
+                    raise row.error(f"{len(cells)} cells under {len(columns)} column names")
+                yield row
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    except csv.Error as error:
+        raise InputError(f"{path} is not a well-formed CSV file: {error}.") from error
+
+
+def _find_header(file: io.TextIOBase, required: Sequence[str], path: Path) -> tuple[int, str, list[str]]:
+    for number, line in enumerate(itertools.islice(file, _TITLE_LINES), start=1):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            columns = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
+            if set(required) <= set(columns):
+                if twice := {column for column in columns if column and columns.count(column) > 1}:
+                    raise InputError(f"{path}, line {number}: the column {min(twice)} appears twice.")
+                return number, delimiter, columns
+    raise InputError(f"{path} needs a header line with the columns {', '.join(required)}.")
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading quote, which `Row.text` removes."""
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(columns)
+        writer.writerows(
+            [f"'{cell}" if isinstance(cell, str) and _FORMULA_START.match(cell) else cell for cell in row]
+            for row in rows
+        )

@@ -1,0 +1,1 @@
+"""The LightningModules, their data module and their callbacks."""

@@ -1,0 +1,50 @@
+"""The settings that make the default path fast on each kind of machine."""
+
+import ctypes
+import os
+import platform
+import shutil
+from importlib.util import find_spec
+
+import torch
+
+from palm_lightning.data.workers import usable_cores
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+# Compiling takes a minute or two, and about halves a step. These are the runs long enough to gain.
+_CPU_COMPILE_FLOPS = 3e13  # forward passes alone
+_GPU_COMPILE_STEPS = 10_000
+
+
+def keep_freed_memory() -> None:
+    """glibc returns each large activation to the kernel, which then zeroes it again for the next step."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def default_precision(on_gpu: bool) -> str:
+    if on_gpu:
+        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    # Without these instructions bfloat16 is emulated, and slower than float32.
+    native = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
+    return "bf16-mixed" if native else "32-true"
+
+
+def default_workers(on_gpu: bool, ranks_here: int) -> int:
+    """A CPU trains far more slowly than it decodes, so its cores are better spent on the network."""
+    cores = int(os.environ.get("SLURM_CPUS_PER_TASK", 0)) or usable_cores() // ranks_here
+    return max(1, min(cores - 1, 12)) if on_gpu else cores // 8
+
+
+def compiling_pays(on_gpu: bool, steps: int, flops_per_step: float) -> bool:
+    if not shutil.which(os.environ.get("CXX", "g++")):
+        return False
+    if on_gpu:
+        return (
+            steps >= _GPU_COMPILE_STEPS
+            and bool(find_spec("triton"))
+            and torch.cuda.get_device_capability() >= (8, 0)
+        )
+    return steps * flops_per_step >= _CPU_COMPILE_FLOPS
