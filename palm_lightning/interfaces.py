@@ -54,9 +54,5 @@ class Matcher(nn.Module, ABC):
     def score(self, probes: Tensor, gallery: Tensor) -> Tensor:
         """The float32 score of every probe (rows) with every gallery template. Higher is more alike."""
 
-    def learn(self, batches: Iterable[tuple[Tensor, Tensor]]) -> bool:
-        """Fit what is learned without gradients from batches of (ROIs, palms), sorted by palm.
-
-        Returns whether anything was learned, which most matchers leave at no.
-        """
-        return False
+    def learn(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """Override it to fit something without gradients, from batches of (ROIs, palms) sorted by palm."""

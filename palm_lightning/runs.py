@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 
 from palm_lightning.errors import InputError
-from palm_lightning.files import check_format
+from palm_lightning.files import check_format, replacing
 
 FORMAT = 1
 RECORD = "palm_lightning"  # the checkpoint's key for what Lightning doesn't store
@@ -124,6 +124,12 @@ class Checkpoint:
             )
             for module in modules
         )
+
+
+def save_checkpoint(path: Path, record: dict[str, Any], state: dict[str, torch.Tensor]) -> None:
+    """Weights that didn't come straight from Lightning, in the same format."""
+    with replacing(path) as partial, partial.open("wb") as file:
+        torch.save({RECORD: record | {"format": FORMAT}, "state_dict": state, "global_step": 0}, file)
 
 
 def looks_like_class_path(name: str) -> bool:

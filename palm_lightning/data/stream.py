@@ -17,6 +17,7 @@ from palm_lightning.data.workers import leave_signals_to_parent
 from palm_lightning.errors import InputError
 from palm_lightning.geometry import rescale
 
+EVALUATION_BATCH = 32
 WINDOW_SHARDS = 16  # samples mix within this many shards, which keeps reads local
 
 Batch = dict[str, Tensor]

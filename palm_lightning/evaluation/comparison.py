@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from palm_lightning.errors import InputError
+from palm_lightning.evaluation.rates import error_rates
 
 TILE = 1024
 CACHE_BYTES = 256 * 2**20  # a small test is scored once, however many measures read it
@@ -115,6 +117,10 @@ class Comparison:
         if (len(self._cache) + 1) * 4 * TILE**2 <= CACHE_BYTES:
             self._cache[rows.start, columns.start] = tile
         return tile
+
+
+def rates_of(comparison: Comparison) -> dict[str, Any]:
+    return error_rates(comparison.genuine.scores, lambda: (tile.impostors for tile in comparison.tiles()))
 
 
 def _pairs(scores: np.ndarray, flat: np.ndarray, rows: slice, columns: slice) -> Pairs:

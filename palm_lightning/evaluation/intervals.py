@@ -18,6 +18,8 @@ def intervals(
     people, numbers = np.unique(
         np.concatenate([record.probe_people, record.gallery_people]), return_inverse=True
     )
+    if len(people) < 2:
+        return {}
     probe_people, gallery_people = np.split(numbers, [len(record.probe_people)])
     fars = {name: far for name, far in fars.items() if allowed_accepts(far, record.impostor_count)}
     random = np.random.default_rng(0)

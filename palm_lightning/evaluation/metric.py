@@ -8,14 +8,13 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from palm_lightning.evaluation.comparison import Comparison, Score
+from palm_lightning.evaluation.comparison import Comparison, Score, rates_of
 from palm_lightning.evaluation.ranks import rank1, ranks
-from palm_lightning.evaluation.rates import error_rates
 
 
 def measure(comparison: Comparison) -> dict[str, Any]:
     """The figures of `metrics.json`."""
-    rates = error_rates(comparison.genuine.scores, lambda: (tile.impostors for tile in comparison.tiles()))
+    rates = rates_of(comparison)
     return {"eer": rates["eer"], "rank1": rank1(ranks(comparison))} | rates
 
 

@@ -1,13 +1,10 @@
 """A trained network as a matcher (DeepMPV+, Algorithm 2)."""
 
-from pathlib import Path
-
 import torch.nn.functional as F
 from torch import Tensor
 
 from palm_lightning.interfaces import Matcher
 from palm_lightning.networks import Backbone
-from palm_lightning.runs import Checkpoint
 
 
 class NetworkMatcher(Matcher):
@@ -22,12 +19,3 @@ class NetworkMatcher(Matcher):
 
     def score(self, probes: Tensor, gallery: Tensor) -> Tensor:
         return probes @ gallery.T
-
-
-def trained_matcher(source: Path | str) -> Matcher:
-    """The matcher of a run folder or a checkpoint."""
-    checkpoint = Checkpoint(source).require("verifier")
-    matcher = checkpoint.build("matcher", NetworkMatcher, checkpoint.build("backbone", Backbone))  # type: ignore[type-abstract]
-    checkpoint.load_into(matcher, "matcher.")
-    matcher.trained_on = checkpoint.record["trained_on"]
-    return matcher.eval()

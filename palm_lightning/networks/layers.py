@@ -86,6 +86,8 @@ class TimmTrunk(nn.Module):
         self.model.load_state_dict({key: weights[key] for key in self.model.state_dict()})
 
     def forward(self, images: Tensor) -> list[Tensor]:
+        # With one channel the layout is ambiguous, and a CPU would pick the slow one for the whole stem.
+        images = images.clone(memory_format=torch.channels_last) if images.shape[1] == 1 else images
         if not self.stages:
             return self.model(images)
         return self.model.forward_intermediates(

@@ -10,17 +10,24 @@ from torch.utils.data import DataLoader
 
 from palm_lightning.data.people import merge_people, record_people
 from palm_lightning.data.prepare import Source, prepare
-from palm_lightning.data.shards import MANIFEST, Shards
 from palm_lightning.data.sharding import SHARD_SAMPLES
+from palm_lightning.data.shards import MANIFEST, Shards
 from palm_lightning.data.splits import Split, Subjects
-from palm_lightning.data.stream import Batch, Decoder, Portion, TrainingOrder, batches, each_once, unwrap
+from palm_lightning.data.stream import (
+    EVALUATION_BATCH,
+    Batch,
+    Decoder,
+    Portion,
+    TrainingOrder,
+    batches,
+    each_once,
+    unwrap,
+)
 from palm_lightning.data.summary import pair_counts
 from palm_lightning.errors import InputError
 from palm_lightning.geometry import Roi
 from palm_lightning.locators.named import locator_named
 from palm_lightning.training.tuning import default_workers
-
-EVALUATION_BATCH = 32
 
 
 class PalmData(LightningDataModule):

@@ -19,7 +19,7 @@ from palm_lightning.networks.layers import dry_run
 from palm_lightning.runs import FORMAT, RECORD, Checkpoint
 from palm_lightning.training.data import PalmData
 from palm_lightning.training.schedules import Cosine, Schedule
-from palm_lightning.training.tuning import compiling_pays
+from palm_lightning.training.tuning import avoid_slow_cpu_kernels, compiling_pays
 
 OptimizerFactory = Callable[[Iterable], torch.optim.Optimizer]
 
@@ -107,6 +107,8 @@ class PalmModule(LightningModule):
 
     def on_train_start(self) -> None:
         on_gpu, wanted = self.device.type == "cuda", self.wants_compiling
+        if not on_gpu:
+            avoid_slow_cpu_kernels(self.network)
         if wanted is None:
             with FlopCounterMode(display=False) as counter:
                 dry_run(self.network, self.network.channels, self.network.size)

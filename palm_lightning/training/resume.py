@@ -30,16 +30,21 @@ FREE_TO_CHANGE = (
 )
 
 
-def require_same_run(run: Run, checkpoint: Checkpoint, record: dict[str, Any]) -> None:
-    before, now = (dict(flatten(source["config"])) for source in (checkpoint.record, record))
-    differences = [
+def config_differences(earlier: dict[str, Any], later: dict[str, Any]) -> list[str]:
+    before, now = dict(flatten(earlier)), dict(flatten(later))
+    return [
         f"  {key}: {before.get(key)!r} → {now.get(key)!r}"
         for key in sorted(before.keys() | now.keys())
         if before.get(key) != now.get(key) and not key.startswith(FREE_TO_CHANGE)
     ]
+
+
+def require_same_run(run: Run, checkpoint: Checkpoint, record: dict[str, Any]) -> None:
+    differences = config_differences(checkpoint.record["config"], record["config"])
     if checkpoint.record["data"] != record["data"]:
-        sources = [config.get("data.source") or config.get("data.shards") for config in (before, now)]
-        differences.append(f"  data.source: the images or labels differ ({sources[0]} → {sources[1]})")
+        data = [source["config"]["data"] for source in (checkpoint.record, record)]
+        sources = " → ".join(str(options["source"] or options["shards"]) for options in data)
+        differences.append(f"  data.source: the images or labels differ ({sources})")
     if differences:
         raise InputError(
             "\n".join([f"{run.folder} holds a run that differs from this one:", *differences])

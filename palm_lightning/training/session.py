@@ -30,6 +30,7 @@ from palm_lightning.training.detection import DetectionMeasuring
 from palm_lightning.training.loggers import History, WandbOptions, wandb_logger, wandb_mode
 from palm_lightning.training.module import PalmModule
 from palm_lightning.training.progress import Progress
+from palm_lightning.training.quiet import quiet_libraries
 from palm_lightning.training.resume import require_same_run
 from palm_lightning.training.summary import run_summary
 from palm_lightning.training.tuning import default_precision, keep_freed_memory
@@ -54,6 +55,7 @@ class PalmCLI(LightningCLI):
 
     def __init__(self, command: str, arguments: list[str], name: str) -> None:
         self.command, self.name = command, name
+        quiet_libraries()
         set_loader("palm_yaml", load_yaml, exceptions=(yaml.YAMLError,))
         super().__init__(
             PalmModule,

@@ -7,6 +7,7 @@ import shutil
 from importlib.util import find_spec
 
 import torch
+from torch import Tensor, nn
 
 from palm_lightning.data.workers import usable_cores
 
@@ -22,6 +23,19 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+class _Float32Conv2d(nn.Conv2d):
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(input.float()).to(input.dtype)
+
+
+def avoid_slow_cpu_kernels(network: nn.Module) -> None:
+    """oneDNN has no fast bfloat16 gradient for a wide depthwise convolution: one took half of a step."""
+    for layer in network.modules():
+        if type(layer) is nn.Conv2d and layer.groups > 1 and layer.kernel_size[0] > 3:
+            layer.__class__ = _Float32Conv2d
 
 
 def default_precision(on_gpu: bool) -> str:

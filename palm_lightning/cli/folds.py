@@ -1,0 +1,24 @@
+"""`folds`."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+
+def main(parser: ArgumentParser, arguments: list[str]) -> None:
+    parser.add_argument("--config", required=True, help="a YAML file, or a shipped config's name")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="holds the runs fold1 … fold5")
+    parser.add_argument(
+        "--gather", action="store_true", help="train nothing, and report the folds as they were run"
+    )
+    parser.epilog = "Any option of `fit` can follow."
+    options, overrides = parser.parse_known_args(arguments)
+
+    from palm_lightning.training.configs import find_config
+
+    config = find_config(options.config)
+
+    from palm_lightning.training.folds import gather_folds, run_folds
+
+    if not options.gather:
+        run_folds(config, overrides, options.out)
+    print(gather_folds(options.out))

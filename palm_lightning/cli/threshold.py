@@ -1,0 +1,39 @@
+"""`threshold`."""
+
+import json
+import os
+from argparse import ArgumentParser
+from pathlib import Path
+
+from palm_lightning.cli.options import rate
+
+
+def main(parser: ArgumentParser, arguments: list[str]) -> None:
+    parser.add_argument(
+        "source", type=Path, metavar="RUN_OR_CSV", help="a run, or a CSV with the columns score,genuine"
+    )
+    parser.add_argument("--far", type=rate, default=1e-4, help="the false accept rate (default 1e-4)")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    parser.add_argument(
+        "--plot",
+        type=Path,
+        metavar="FILE",
+        help="the DET plot, as .png, .pdf or .svg; without --json, by default RUN/det.png or CSV-det.png",
+    )
+    options = parser.parse_args(arguments)
+    if options.plot and options.plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+        parser.error("--plot must end in .png, .pdf or .svg")
+
+    from palm_lightning.evaluation.thresholds import describe, pick_threshold, scores_of
+
+    source = options.source
+    records, notes = scores_of(source)
+    choice = pick_threshold(records, options.far)
+    print(json.dumps(choice | {"notes": notes}) if options.json else "\n".join([describe(choice), *notes]))
+    usual = source / "det.png" if source.is_dir() else source.with_name(f"{source.stem}-det.png")
+    if plot := options.plot or (not options.json and os.access(usual.parent, os.W_OK) and usual):
+        from palm_lightning.evaluation.plots import det_plot, save_plot
+
+        save_plot(det_plot(records), plot)
+        if not options.json:
+            print(f"DET plot: {plot}")

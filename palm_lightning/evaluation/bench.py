@@ -1,0 +1,91 @@
+"""Running a matcher over prepared ROIs under a protocol."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from palm_lightning.data.people import merge_people, record_people
+from palm_lightning.data.shards import Shards
+from palm_lightning.data.splits import Split
+from palm_lightning.data.stream import EVALUATION_BATCH, Decoder, each_once, unwrap
+from palm_lightning.errors import InputError
+from palm_lightning.evaluation.comparison import Comparison
+from palm_lightning.evaluation.protocols import Trial, trials
+from palm_lightning.interfaces import Matcher
+
+
+@dataclass
+class Bench:
+    """
+    Args:
+        shards: The ROIs.
+        split: Who is in which part.
+        part: The people to test: `test`, `val` or `all`.
+        protocol: One of `PROTOCOLS`.
+        k: The images that enrol under `k-sample`.
+        noise_variance: Gaussian noise that every image gets, on the 0–255 scale.
+        device: Where matchers run.
+    """
+
+    shards: Shards
+    split: Split = field(default_factory=Split)
+    part: str = "test"
+    protocol: str = "all-pairs"
+    k: int = 3
+    noise_variance: float = 0.0
+    device: str = "cpu"
+
+    def people(self, part: str) -> list[str]:
+        return self.shards.people_of(self.split, part)
+
+    def rows(self, part: str) -> np.ndarray:
+        rows = self.shards.rows_of(self.people(part))
+        if not len(rows):
+            raise InputError(f"The {part} split of {self.shards.folder} holds no image with a subject.")
+        return rows
+
+    def trials(self, part: str) -> list[Trial]:
+        return trials(self.protocol, self.shards, self.rows(part), self.k)
+
+    def batches(self, rows: np.ndarray, purpose: str) -> Iterator[tuple[Tensor, Tensor]]:
+        decoder = Decoder([self.shards])
+        for task in tqdm(each_once(rows, EVALUATION_BATCH), purpose, leave=False, disable=None):
+            batch = unwrap(decoder[task])
+            rois = batch["images"].float()
+            if self.noise_variance:  # seeded by the image, so that every matcher sees the same noise
+                noise = [
+                    np.random.default_rng(row).standard_normal(rois.shape[2:], np.float32)
+                    for row in task.items[:, 1]
+                ]
+                rois = (
+                    (rois + self.noise_variance**0.5 * torch.from_numpy(np.stack(noise))[:, None])
+                    .round()
+                    .clamp(0, 255)
+                )
+            yield (rois / 255).to(self.device), batch["palm"]
+
+    @torch.no_grad()
+    def teach(self, matcher: Matcher, rows: np.ndarray) -> None:
+        matcher.learn(self.batches(rows, "Learning"))
+        matcher.trained_on = merge_people([record_people(self.shards, rows)])
+
+    @torch.no_grad()
+    def encode(self, matcher: Matcher, part: str) -> Tensor:
+        return torch.cat([matcher.encode(rois) for rois, _ in self.batches(self.rows(part), "Encoding")])
+
+    def compare(self, matcher: Matcher, templates: Tensor, part: str, trial: Trial) -> Comparison:
+        """`templates` are those of the whole part."""
+        rows, palms = self.rows(part), self.shards.index["palm"]
+        sides: list[Any] = [templates, palms[rows]]
+        if trial.gallery is not None:
+            sides = [
+                item
+                for side in (trial.probes, trial.gallery)
+                for item in (templates[np.searchsorted(rows, side)], palms[side])
+            ]
+        return Comparison(matcher.score, *sides)

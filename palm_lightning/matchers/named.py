@@ -1,0 +1,88 @@
+"""Matchers by the names that users give them, and saving what a classical one has learned."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from palm_lightning.errors import InputError
+from palm_lightning.interfaces import Matcher
+from palm_lightning.matchers.codes import Bocv, CompCode, OrdinalCode
+from palm_lightning.matchers.ddbc import Ddbc
+from palm_lightning.runs import Checkpoint, find_class, looks_like_class_path, save_checkpoint
+
+CLASSICAL: dict[str, type[Matcher]] = {
+    "bocv": Bocv,
+    "compcode": CompCode,
+    "ordinal": OrdinalCode,
+    "ddbc": Ddbc,
+}
+
+
+class NamedMatcher:
+    """`name` is a run, a saved matcher, or a classical matcher or class path with options: `ddbc:bits=6`."""
+
+    def __init__(self, name: str) -> None:
+        kind, _, listed = name.partition(":")
+        self.checkpoint: Checkpoint | None = None
+        if kind in CLASSICAL or (looks_like_class_path(kind) and not Path(name).exists()):
+            matcher_class = CLASSICAL.get(kind) or find_class(kind, Matcher)  # type: ignore[type-abstract]
+            self.label, self.options = name, _options(matcher_class, listed)
+            self.matcher = matcher_class(**self.options).eval()
+        elif Path(name).exists():
+            self.checkpoint = Checkpoint(name).require("verifier")
+            self.label, self.matcher = (
+                Path(name).resolve().name.removesuffix(".ckpt"),
+                trained_matcher(self.checkpoint),
+            )
+        else:
+            raise InputError(
+                f"There is no matcher {name!r}. Give a run's folder, {', '.join(CLASSICAL)} or a class path."
+            )
+
+    def save(self, path: Path) -> None:
+        matcher = self.matcher
+        spec = {
+            "class_path": f"{type(matcher).__module__}.{type(matcher).__name__}",
+            "init_args": self.options,
+        }
+        record = {
+            "kind": "verifier",
+            "trained_on": matcher.trained_on,
+            "config": {"model": {"init_args": {"matcher": spec}}},
+        }
+        save_checkpoint(path, record, matcher.state_dict(prefix="matcher."))
+
+
+def trained_matcher(source: Checkpoint | Path | str) -> Matcher:
+    """The matcher of a run folder or a checkpoint."""
+    checkpoint = (source if isinstance(source, Checkpoint) else Checkpoint(source)).require("verifier")
+    backbones = []
+    if "backbone" in checkpoint.record["config"]["model"]["init_args"]:
+        from palm_lightning.networks import Backbone  # timm takes seconds to import
+
+        backbones.append(checkpoint.build("backbone", Backbone))  # type: ignore[type-abstract]
+    matcher = checkpoint.build("matcher", Matcher, *backbones)  # type: ignore[type-abstract]
+    checkpoint.load_into(matcher, "matcher.")
+    matcher.trained_on = checkpoint.record["trained_on"]
+    return matcher.eval()
+
+
+def _options(matcher_class: type[Matcher], listed: str) -> dict[str, Any]:
+    parameters = inspect.signature(matcher_class).parameters
+    options = {}
+    for item in filter(None, listed.split(",")):
+        key, has_value, text = item.partition("=")
+        if key not in parameters:
+            raise InputError(
+                f"{matcher_class.__name__} has no option {key!r}. It has: {', '.join(parameters)}."
+            )
+        wanted = type(parameters[key].default)
+        try:
+            options[key] = float(text) if wanted is float else yaml.safe_load(text) if has_value else True
+        except (ValueError, yaml.YAMLError):
+            options[key] = text
+        if wanted in (int, float, bool) and type(options[key]) is not wanted:
+            raise InputError(f"{item} should give {key} a value such as {parameters[key].default}.")
+    return options
