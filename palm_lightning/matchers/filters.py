@@ -40,6 +40,5 @@ def responses(rois: Tensor, filters: Tensor, size: int, stride: int = 1) -> Tens
     """N×filters×(size/stride)² responses of the grey ROIs, whose edge pixels repeat outwards."""
     images = resize(grey(rois), size)
     images = images - images.mean((1, 2, 3), keepdim=True)  # changes nothing but the rounding
-    before = RADIUS - stride // 2  # samples lie in the middle of their cells
-    padded = F.pad(images, (before, RADIUS, before, RADIUS), mode="replicate")
+    padded = F.pad(images, (RADIUS,) * 4, mode="replicate")
     return F.conv2d(padded, filters[:, None].float(), stride=stride)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -37,6 +38,8 @@ from palm_lightning.training.tuning import default_precision, keep_freed_memory
 from palm_lightning.training.verification import VerificationMeasuring
 
 _HEADER = "# The full config of this palm_lightning run.\n"
+# jsonargparse explains a wrong value by listing every type that it tried.
+_UNION_NOISE = re.compile(r"Does not validate against|Subtypes:|Errors:|Given value|- Expected a (<class 'NoneType|path)")
 _SPLIT_OPTIONS = ("fold", "test_share", "val_share", "train_subjects", "val_subjects", "test_subjects")
 
 
@@ -44,7 +47,8 @@ class _Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> Any:
         if not self.exit_on_error:  # jsonargparse is trying the alternatives of a type
             super().error(message, ex)
-        raise ex if isinstance(ex, InputError) else InputError(f"{message}\nSee `{self.prog} --help`.")
+        causes = [line for line in message.splitlines() if not _UNION_NOISE.match(line.strip())]
+        raise InputError("\n".join([*causes, f"See `{self.prog} --help`."]))
 
 
 class PalmCLI(LightningCLI):

@@ -1,0 +1,63 @@
+import os
+import signal
+
+import pytest
+import torch
+from helpers import TINY, labelled_hands
+from hypothesis import settings
+
+from palm_lightning.cli.main import main
+
+settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)  # tests run two at a time
+os.environ |= {"WANDB_MODE": "disabled", "HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(TINY.parent), "OMP_NUM_THREADS": "1"}
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """`fit` writes below the current folder, and takes over two signals."""
+    monkeypatch.chdir(tmp_path)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGUSR1)}
+    yield
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the real entry point in this process, which saves importing torch each time."""
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        try:
+            main([str(argument) for argument in arguments])
+            code = 0
+        except SystemExit as error:
+            code = error.code or 0
+        output = capsys.readouterr()
+        assert code == status, output.out + output.err
+        return output.err if status == 2 else output.out
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def shards(tmp_path_factory):
+    """30 people with 4 images of each palm, in shards that divide nothing evenly."""
+    folder = tmp_path_factory.mktemp("data") / "shards"
+    main(["prepare", "synthetic", "30x4", str(folder), "--shard-samples", "130"])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(shards, tmp_path_factory):
+    """A finished run of the tiny config. Copy it before changing it."""
+    run = tmp_path_factory.mktemp("runs") / "tiny"
+    main(["fit", f"--config={TINY}", f"--data.shards={shards}", f"--trainer.default_root_dir={run}"])
+    return run
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    return labelled_hands(tmp_path_factory.mktemp("photos"))
