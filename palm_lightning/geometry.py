@@ -118,22 +118,38 @@ def boxes_of(gaps: Tensor, roi: Roi) -> Tensor:
 def frame_from_boxes(
     boxes: Tensor, scores: Tensor, labels: Tensor, threshold: float
 ) -> tuple[Tensor, Tensor]:
-    """Algorithm 1: a frame and its confidence, which is 0 for an incomplete detection.
+    """Algorithm 1 for N×K boxes: N frames, and confidences that are 0 for an incomplete detection.
 
     A and B are the two double-finger-gaps farthest apart. The paper assumes one hand; here the
     largest palm-center counts, and only gaps near enough to be its own.
     """
-    centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]).mean(1)
-    palms = ((labels == 1) & (scores >= threshold)).nonzero()[:, 0]
-    for palm in palms[sides[palms].argsort(descending=True)]:
-        near = (centres - centres[palm]).norm(dim=1) < sides[palm]
-        gaps = ((labels == 0) & (scores >= threshold) & near).nonzero()[:, 0]
-        if len(gaps) >= 2:
-            apart = (centres[gaps, None] - centres[gaps]).norm(dim=2)
-            pair = gaps[list(divmod(int(apart.argmax()), len(gaps)))]
-            frame = centres[pair] if depth(centres[pair], centres[palm]) > 0 else centres[pair.flip(0)]
-            return frame, torch.minimum(scores[pair].min(), scores[palm])
-    return torch.eye(2, device=boxes.device), scores.new_zeros(())
+    centres, sides = (boxes[..., :2] + boxes[..., 2:]) / 2, (boxes[..., 2:] - boxes[..., :2]).mean(-1)
+    apart, each = (
+        (centres[:, :, None] - centres[:, None]).norm(dim=-1),
+        torch.arange(len(boxes), device=boxes.device),
+    )
+    is_gap, is_palm = ((labels == label) & (scores >= threshold) for label in (0, 1))
+    owns = is_palm[:, :, None] & is_gap[:, None] & (apart < sides[:, :, None])
+    side, palm = (sides * (owns.sum(-1) >= 2)).max(1)
+    own = owns[each, palm]
+    farthest = (apart * (own[:, :, None] & own[:, None])).flatten(1).argmax(1)
+    pair = torch.stack([farthest // boxes.shape[1], farthest % boxes.shape[1]], dim=1)
+    frames = centres[each[:, None], pair]
+    frames = torch.where((depth(frames, centres[each, palm]) > 0)[:, None, None], frames, frames.flip(1))
+    return frames, torch.minimum(scores.gather(1, pair).amin(1), scores[each, palm]) * (side > 0)
+
+
+def overlap(first: Tensor, second: Tensor) -> Tensor:
+    """The intersection over union of N×J boxes with N×K boxes."""
+    first, second = first[:, :, None], second[:, None]
+    common = (
+        torch.minimum(first[..., 2:], second[..., 2:]) - torch.maximum(first[..., :2], second[..., :2])
+    ).clamp(min=0)
+    common, *areas = (
+        sides[..., 0] * sides[..., 1]
+        for sides in (common, first[..., 2:] - first[..., :2], second[..., 2:] - second[..., :2])
+    )
+    return common / (areas[0] + areas[1] - common).clamp(min=1e-6)
 
 
 def rescale(points: Tensor, factor: Tensor | float) -> Tensor:
@@ -171,6 +187,32 @@ def warp(
     grid = across[:, None] + (steps[:, None] * linear[:, None, :, 1])[:, :, None]
     squares = F.grid_sample(images, grid, padding_mode=padding, align_corners=False)
     return F.avg_pool2d(squares, oversample) if oversample > 1 else squares
+
+
+def sample(
+    pixels: Tensor, transform: Tensor, size: int, oversample: int, black_outside: bool = True
+) -> Tensor:
+    """As `warp`, but from N×H×W×C uint8 photos to squares from 0 to 1, by averaging the nearest pixels.
+
+    It reads only the pixels that it needs, so its cost doesn't grow with the photo.
+    """
+    count, height, width, channels = pixels.shape
+    fine = size * oversample
+    steps = (torch.arange(fine, device=pixels.device) + 0.5) * (2 / fine) - 1
+    x, y = (
+        (row[:, :1] * steps + row[:, 2:] + 0.5)[:, None] + (row[:, 1:2] * steps)[:, :, None]
+        for row in transform.unbind(1)
+    )
+    column, line = x.clamp(0, width - 1).int(), y.clamp(0, height - 1).int()
+    first_lines = torch.arange(count, device=pixels.device, dtype=torch.int32)[:, None, None] * height
+    taken = pixels.reshape(-1, channels).index_select(0, ((line + first_lines) * width + column).flatten())
+    squares = (
+        F.avg_pool2d(taken.view(count, fine, fine, channels).float().permute(0, 3, 1, 2), oversample) / 255
+    )
+    if not black_outside:
+        return squares
+    x, y = (values[:, None, ::oversample, ::oversample] for values in (x, y))
+    return squares * ((x >= 0) & (x < width) & (y >= 0) & (y < height))
 
 
 def require_visible(frame: Tensor, photo: Photo, roi: Roi) -> None:

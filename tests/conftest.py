@@ -11,7 +11,13 @@ from palm_lightning.cli.main import main
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)  # tests run two at a time
-os.environ |= {"WANDB_MODE": "disabled", "HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(TINY.parent), "OMP_NUM_THREADS": "1"}
+os.environ |= {
+    "WANDB_MODE": "disabled",
+    "HF_HUB_OFFLINE": "1",
+    "CUDA_VISIBLE_DEVICES": "",
+    "PYTHONPATH": str(TINY.parent),
+    "OMP_NUM_THREADS": "1",
+}
 
 
 @pytest.fixture(autouse=True)

@@ -74,13 +74,16 @@ def test_algorithm_1_takes_the_farthest_gaps_of_the_larger_hand(degrees, order):
     large = boxes_of(gaps, Roi())
     boxes = torch.cat([large, large[:2].mean(0, keepdim=True), boxes_of(gaps / 2 + 400, Roi())])[order]
     labels = torch.tensor([0, 0, 1, 0, 0, 0, 1])[order]
-    frame, confidence = frame_from_boxes(boxes, torch.full((7,), 0.9), labels, 0.5)
-    torch.testing.assert_close(frame, frame_of(gaps), atol=1e-3, rtol=0)
-    assert confidence == pytest.approx(0.9)
+    frame, confidence = frame_from_boxes(boxes[None], torch.full((1, 7), 0.9), labels[None], 0.5)
+    torch.testing.assert_close(frame[0], frame_of(gaps), atol=1e-3, rtol=0)
+    assert confidence.item() == pytest.approx(0.9)
 
 
 def test_one_gap_is_an_incomplete_detection():
-    assert frame_from_boxes(boxes_of(GAPS, Roi())[1:], torch.ones(2), torch.tensor([0, 1]), 0.5)[1] == 0
+    assert (
+        frame_from_boxes(boxes_of(GAPS, Roi())[None, 1:], torch.ones(1, 2), torch.tensor([[0, 1]]), 0.5)[1]
+        == 0
+    )
 
 
 @needs_real_data

@@ -10,6 +10,7 @@ from palm_lightning.errors import InputError
 if TYPE_CHECKING:
     from palm_lightning.data.shards import Shards
     from palm_lightning.evaluation.results import Result
+    from palm_lightning.interfaces import Matcher
     from palm_lightning.matchers.named import NamedMatcher
 
 
@@ -18,8 +19,8 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         "matchers",
         nargs="+",
         metavar="MATCHER",
-        help="a run, bocv, compcode, ordinal, ddbc (with options: ddbc:bits=6,literal), a saved matcher.ckpt, "
-        "a class path, or a CSV of another system's scores",
+        help="a run, a bundle, bocv, compcode, ordinal, ddbc (with options: ddbc:bits=6,literal), "
+        "a saved matcher.ckpt, a class path, or a CSV of another system's scores",
     )
     parser.add_argument("--data", type=Path, metavar="SHARDS", help="prepared ROIs; not needed for CSV files")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
@@ -98,7 +99,10 @@ def _from_matchers(options: Namespace) -> tuple["Shards", list[tuple["Result", P
         raise InputError("No CUDA device is available. Use --device cpu.")
     device = "cuda" if options.device != "cpu" and torch.cuda.is_available() else "cpu"
     torch.backends.cudnn.allow_tf32 = False  # so that codes' signs are the same as on a CPU
-    shards, matchers = Shards(options.data).require("rois"), [NamedMatcher(name) for name in options.matchers]
+    shards, matchers = (
+        Shards(options.data).require("rois"),
+        [NamedMatcher(name, _bundle(name)) for name in options.matchers],
+    )
     split = Split(**(split_options(options) or _own_split(matchers, shards)))
     bench = Bench(shards, split, options.split, options.protocol, options.k, options.noise_variance, device)
     as_in_paper = options.split == "all" and options.protocol != "all-pairs"
@@ -106,6 +110,16 @@ def _from_matchers(options: Namespace) -> tuple["Shards", list[tuple["Result", P
     return shards, list(
         contest(bench, matchers, options.out, from_gallery, options.fuse, options.export_scores)
     )
+
+
+def _bundle(name: str) -> "Matcher | None":
+    if not Path(name, "bundle.json").is_file():
+        return None
+    from palm_lightning.data.workers import usable_cores
+    from palm_lightning.deploy.bundle import Bundle
+    from palm_lightning.deploy.calibration import BundleMatcher
+
+    return BundleMatcher(Bundle(name, usable_cores()))
 
 
 def _own_split(matchers: list["NamedMatcher"], shards: "Shards") -> dict[str, Any]:

@@ -15,6 +15,13 @@ COMMANDS = {
     "locate": ("locate", "Find the palm in photos"),
     "evaluate": ("evaluate", "Compare matchers under a protocol, and write a report"),
     "folds": ("folds", "Run or gather the five folds of a config"),
+    "export": ("export", "Write a bundle: everything needed to verify from photos"),
+    "calibrate": ("calibrate", "Give a bundle a new threshold, from your own camera"),
+    "enroll": ("matching", "Enrol a palm from its photos"),
+    "verify": ("matching", "Check a photo against a name: exits 0 on a match, 1 on none, 3 on a failed scan"),
+    "identify": ("matching", "Find whose palm a photo shows: exits as verify does"),
+    "gallery": ("gallery", "List or delete enrolled palms"),
+    "serve": ("serve", "Start the web app"),
     "threshold": ("threshold", "Pick the threshold for a false accept rate"),
 }
 

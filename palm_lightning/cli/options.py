@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
 from typing import Any
 
 SPLIT_OPTIONS = ("fold", "test_share", "val_share", "train_subjects", "val_subjects", "test_subjects")
@@ -32,6 +33,11 @@ def roi_options(options: Namespace) -> dict[str, Any]:
         for name in ("offset", "side", "size")
         if (value := getattr(options, f"roi_{name}")) is not None
     }
+
+
+def add_gallery_options(parser: ArgumentParser, needs_bundle: bool = True) -> None:
+    parser.add_argument("--bundle", type=Path, required=needs_bundle, help="the folder that `export` wrote")
+    parser.add_argument("--gallery", type=Path, required=True, metavar="FILE", help="the enrolled palms")
 
 
 def rate(text: str) -> float:

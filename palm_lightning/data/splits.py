@@ -1,8 +1,10 @@
 """Who trains, validates and tests. Splits are by person, so both palms stay on one side."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from fnmatch import fnmatchcase
+from typing import Any
 
 from palm_lightning.data.samples import natural
 from palm_lightning.errors import InputError
@@ -39,6 +41,11 @@ class Split:
             raise InputError(
                 "test_share must be above 0, and with val_share it must leave people to train on."
             )
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Split":
+        """From a config's `data` section."""
+        return cls(**{field.name: options[field.name] for field in fields(cls)})
 
     def assign(self, subjects: list[str]) -> dict[str, list[str]]:
         """The subjects of each split. Some may be empty when there are few people."""

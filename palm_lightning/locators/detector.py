@@ -4,7 +4,6 @@ import hashlib
 from pathlib import Path
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from palm_lightning.data.storing import PHOTO_SIDE
@@ -16,57 +15,59 @@ from palm_lightning.geometry import (
     frame_of,
     require_visible,
     rescale,
+    sample,
     unit_length,
-    warp,
 )
 from palm_lightning.images import Photo
 from palm_lightning.interfaces import Located, Locator
 from palm_lightning.networks import DetectorNetwork
 from palm_lightning.runs import Checkpoint
 
-CANDIDATES = 3
+CANDIDATES, OVERSAMPLE = 3, 2
 
 
 class HandFinder(nn.Module):
-    """From square images of any size to the gaps and the confidence of each one's largest hand."""
+    """From N×H×W×C uint8 photos to the gaps and the confidence of each one's largest hand."""
 
     def __init__(self, network: DetectorNetwork) -> None:
         super().__init__()
         self.network = network
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def whole_view(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The photos as the network's input, in its top left corner, and the transform back."""
+        sides = torch.cat(
+            [
+                torch.full((1,), pixels.shape[axis], device=pixels.device, dtype=torch.float32)
+                for axis in (1, 2)
+            ]
+        )
+        transform = sides.max() / 2 * sides.new_tensor([[1, 0, 1], [0, 1, 1]]) - sides.new_tensor([0, 0, 0.5])
+        transform = transform.expand(pixels.shape[0], 2, 3)
+        return self.network.fit_input(sample(pixels, transform, self.network.size, OVERSAMPLE)), transform
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         network = self.network
-        gaps, confidence = network.hands(network(network.fit_input(images)), CANDIDATES)
-        gaps = rescale(gaps, images.shape[-1] / network.size)
-        if network.second_looks:
-            # The first look only proposes. Close up, a hand becomes surer and a look-alike falls apart.
-            looked = [self._look_again(images, candidate) for candidate in gaps.unbind(1)]
-            gaps, closer = (torch.stack(part, dim=1) for part in zip(*looked))
-            confidence = closer * (confidence >= network.threshold / 2)
+        views, transform = self.whole_view(pixels)
+        gaps, confidence = self._hands(views, CANDIDATES)
         sure = confidence >= network.threshold
-        largest = torch.where(sure, 1 + unit_length(frame_of(gaps)), confidence).argmax(1)
-        each = torch.arange(len(images), device=images.device)
-        gaps, confidence = gaps[each, largest], confidence[each, largest]
-        for _ in range(network.second_looks - 1):
-            gaps, closer = self._look_again(images, gaps, mirrored_too=True)
-            confidence = torch.minimum(confidence, closer)
+        largest = torch.where(sure, 1 + unit_length(frame_of(gaps)), confidence).argmax(1, keepdim=True)
+        gaps = apply(transform, gaps.gather(1, largest[..., None, None].expand(-1, -1, 3, 2))[:, 0])
+        confidence = confidence.gather(1, largest)[:, 0]
+        for _ in range(network.second_looks):
+            # The first look only proposes. Close up, a hand becomes surer and a look-alike falls apart.
+            transform = CLOSE_UP.transform(frame_of(gaps))
+            found, closer = self._hands(
+                network.fit_input(sample(pixels, transform, network.size, OVERSAMPLE)), 1
+            )
+            found = apply(transform, found[:, 0])
+            agrees = (found - gaps).norm(dim=-1).amax(-1) < 0.6 * unit_length(frame_of(gaps))
+            gaps, confidence = found, closer[:, 0] * (agrees & (confidence >= network.threshold / 2))
         return gaps, confidence
 
-    def _look_again(self, images: Tensor, gaps: Tensor, mirrored_too: bool = False) -> tuple[Tensor, Tensor]:
-        size, transform = self.network.size, CLOSE_UP.transform(frame_of(gaps))
-        views = warp(images, transform, size, oversample=2, padding="zeros")
-        views = torch.cat([views, views.flip(-1)]) if mirrored_too else views
-        found, confidence = (
-            part[:, 0] for part in self.network.hands(self.network(self.network.fit_input(views)), 1)
-        )
-        found = (found + 0.5) * (2 / size) - 1
-        if mirrored_too:  # averaging halves the noise, and treats left and right hands alike
-            plain, mirrored = found.chunk(2)
-            found = (plain + mirrored.flip(1) * found.new_tensor([-1, 1])) / 2
-            confidence = confidence.view(2, -1).mean(0)
-        found = apply(transform, found)
-        moved = (found - gaps).norm(dim=-1).amax(-1) / unit_length(frame_of(gaps)).clamp(min=1e-3)
-        return found, confidence * (moved < (0.3 if mirrored_too else 1.0))
+    def _hands(self, views: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """With the gaps in the square from −1 to 1."""
+        gaps, confidence = self.network.hands(self.network(views), count)
+        return (gaps + 0.5) * (2 / self.network.size) - 1, confidence
 
 
 class DetectorLocator(Locator):
@@ -85,9 +86,8 @@ class DetectorLocator(Locator):
     def locate(self, photo: Photo) -> Located:
         pixels = torch.from_numpy(photo.within(PHOTO_SIDE))
         height, width = pixels.shape[:2]
-        square = F.pad(pixels, (0, 0, 0, max(0, height - width), 0, max(0, width - height)))
         with torch.no_grad():
-            gaps, confidence = self.finder(square[None].permute(0, 3, 1, 2) / 255)
+            gaps, confidence = self.finder(pixels[None])
         if not confidence >= self.finder.network.threshold:
             raise FailedScan("no palm with three finger gaps was found")
         located = Located(

@@ -23,10 +23,12 @@ CLASSICAL: dict[str, type[Matcher]] = {
 class NamedMatcher:
     """`name` is a run, a saved matcher, or a classical matcher or class path with options: `ddbc:bits=6`."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, ready: Matcher | None = None) -> None:
         kind, _, listed = name.partition(":")
         self.checkpoint: Checkpoint | None = None
-        if kind in CLASSICAL or (looks_like_class_path(kind) and not Path(name).exists()):
+        if ready is not None:  # such as a bundle, which lies above this layer
+            self.label, self.matcher = Path(name).resolve().name, ready
+        elif kind in CLASSICAL or (looks_like_class_path(kind) and not Path(name).exists()):
             matcher_class = CLASSICAL.get(kind) or find_class(kind, Matcher)  # type: ignore[type-abstract]
             self.label, self.options = name, _options(matcher_class, listed)
             self.matcher = matcher_class(**self.options).eval()

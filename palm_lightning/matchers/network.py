@@ -17,5 +17,9 @@ class NetworkMatcher(Matcher):
     def encode(self, rois: Tensor) -> Tensor:
         return F.normalize(self.backbone(self.backbone.fit_input(rois)).float())
 
+    def embedding(self, templates: Tensor) -> Tensor:
+        """Unit vectors whose dot products are a quick first guess at `score`, for shortlists."""
+        return templates
+
     def score(self, probes: Tensor, gallery: Tensor) -> Tensor:
         return probes @ gallery.T

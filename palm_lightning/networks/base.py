@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from palm_lightning.data.augment.colour import grey
 from palm_lightning.data.augment.crops import resize
-from palm_lightning.geometry import frame_from_boxes, gaps_around
+from palm_lightning.geometry import frame_from_boxes, gaps_around, overlap
 
 
 class Network(nn.Module, ABC):
@@ -58,10 +58,23 @@ class BoxNetwork(DetectorNetwork):
     threshold = 0.25
 
     @abstractmethod
-    def boxes(self, outputs: Any) -> list[dict[str, Tensor]]:
-        """For each image `boxes` (x1, y1, x2, y2), `scores` and `labels`, after suppressing overlaps."""
+    def candidates(self, outputs: Any) -> tuple[Tensor, Tensor]:
+        """N×P×4 boxes (x1, y1, x2, y2) and their N×P×2 class scores."""
+
+    def boxes(self, outputs: Any) -> dict[str, Tensor]:
+        """The `boxes`, `scores` and `labels` of each image's best candidates. Suppressed ones score 0.
+
+        Every shape is fixed, so that a detector exports whole.
+        """
+        boxes, class_scores = self.candidates(outputs)
+        scores, best = class_scores.flatten(1).topk(min(100, class_scores.shape[1]))
+        boxes, labels = boxes.gather(1, (best // 2)[..., None].expand(-1, -1, 4)), best % 2
+        hides = ((overlap(boxes, boxes) > 0.45) & (labels[:, :, None] == labels[:, None])).float().triu(1)
+        kept = torch.ones_like(scores)
+        for _ in range(5):  # converges on greedy suppression: a hidden box hides nothing
+            kept = 1 - (hides * kept[:, :, None]).amax(1)
+        return {"boxes": boxes, "scores": scores * kept, "labels": labels}
 
     def hands(self, outputs: Any, count: int) -> tuple[Tensor, Tensor]:
-        found = [frame_from_boxes(**boxes, threshold=self.threshold) for boxes in self.boxes(outputs)]
-        frames, confidences = map(torch.stack, zip(*found))
+        frames, confidences = frame_from_boxes(**self.boxes(outputs), threshold=self.threshold)
         return gaps_around(frames)[:, None], confidences[:, None]

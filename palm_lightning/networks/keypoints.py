@@ -33,7 +33,7 @@ class KeypointNet(DetectorNetwork):
         pretrained: bool = True,
         size: int = 192,
         width: int = 48,
-        second_looks: int = 2,
+        second_looks: int = 1,
         threshold: float = 0.5,
     ) -> None:
         super().__init__(size)

@@ -63,9 +63,7 @@ class Ssd(BoxNetwork):
         super().__init__(size)
         self.pretrained, pyramid = pretrained, Pyramid(name, size)
         generator = DefaultBoxGenerator([[2, 3]] * 6, min_ratio=0.1, max_ratio=0.9)
-        self.ssd = SSD(
-            pyramid, generator, (size, size), num_classes=3, topk_candidates=100, detections_per_img=100
-        )
+        self.ssd = SSD(pyramid, generator, (size, size), num_classes=3)
         blank = ImageList(torch.zeros(1, 3, size, size), [(size, size)])
         maps: dict[str, Tensor] = dry_run(pyramid, 3, size)  # type: ignore[assignment]
         self.register_buffer("anchors", generator(blank, list(maps.values()))[0], persistent=False)
@@ -91,11 +89,8 @@ class Ssd(BoxNetwork):
         losses = self.ssd.compute_loss(targets, outputs, [self.anchors] * len(gaps), matches)
         return losses["bbox_regression"] + losses["classification"]
 
-    def boxes(self, outputs: dict[str, Tensor]) -> list[dict[str, Tensor]]:
-        count = len(outputs["cls_logits"])
-        # torchvision clips boxes to the image it is told of, which would move a palm's centre.
-        shifted, room = [self.anchors + self.size] * count, [(3 * self.size, 3 * self.size)] * count
-        return [
-            found | {"boxes": found["boxes"] - self.size, "labels": found["labels"] - 1}
-            for found in self.ssd.postprocess_detections(outputs, shifted, room)
+    def candidates(self, outputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        boxes = [
+            self.ssd.box_coder.decode_single(offsets, self.anchors) for offsets in outputs["bbox_regression"]
         ]
+        return torch.stack(boxes), outputs["cls_logits"].softmax(-1)[..., 1:]

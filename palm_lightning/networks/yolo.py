@@ -3,9 +3,9 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import batched_nms, box_convert
+from torchvision.ops import box_convert
 
-from palm_lightning.geometry import Roi, boxes_of
+from palm_lightning.geometry import Roi, boxes_of, overlap
 from palm_lightning.networks.base import BoxNetwork
 from palm_lightning.networks.layers import conv_bn
 
@@ -87,26 +87,13 @@ class TinyYolo(BoxNetwork):
         matched = ((position + extent) * small_first + _bce(chosen[..., 5:], classes)).sum(-1) * in_view
 
         is_object = torch.zeros_like(raw[..., 4]).scatter_add(1, owner, in_view).clamp(max=1)
-        counts = (_overlap(self._decode(raw.detach()), true).amax(-1) < _IGNORED_OVERLAP) | (is_object > 0)
+        counts = (overlap(self._decode(raw.detach()), true).amax(-1) < _IGNORED_OVERLAP) | (is_object > 0)
         return (matched.sum() + (_bce(raw[..., 4], is_object) * counts).sum()) / len(raw)
 
-    def boxes(self, outputs: list[Tensor]) -> list[dict[str, Tensor]]:
-        raw, found = outputs[0], []
-        all_scores, all_labels = (raw[..., 4:5].sigmoid() * raw[..., 5:].sigmoid()).max(-1)
-        for boxes, scores, labels in zip(self._decode(raw), all_scores, all_labels):
-            best = scores.topk(min(100, len(scores))).indices
-            kept = best[batched_nms(boxes[best], scores[best], labels[best], 0.45)]
-            found.append({"boxes": boxes[kept], "scores": scores[kept], "labels": labels[kept]})
-        return found
+    def candidates(self, outputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+        raw = outputs[0]
+        return self._decode(raw), raw[..., 4:5].sigmoid() * raw[..., 5:].sigmoid()
 
 
 def _bce(logits: Tensor, targets: Tensor) -> Tensor:
     return F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
-
-
-def _overlap(found: Tensor, true: Tensor) -> Tensor:
-    found, true = found[:, :, None], true[:, None]
-    extent = torch.minimum(found[..., 2:], true[..., 2:]) - torch.maximum(found[..., :2], true[..., :2])
-    common = extent.clamp(min=0).prod(-1)
-    areas = (found[..., 2:] - found[..., :2]).prod(-1) + (true[..., 2:] - true[..., :2]).prod(-1)
-    return common / (areas - common).clamp(min=1e-6)

@@ -39,7 +39,8 @@ class DetectionMeasuring(Measuring):
             }
             if outputs["boxes"] is not None:
                 count = 3 if true[index].isfinite().all() else 0
-                photo["boxes"] = {key: value.cpu() for key, value in outputs["boxes"][index].items()}
+                kept = outputs["boxes"]["scores"][index] > 0
+                photo["boxes"] = {key: value[index, kept].cpu() for key, value in outputs["boxes"].items()}
                 photo["true_boxes"] = {
                     "boxes": true_boxes[index, :count],
                     "labels": torch.tensor([0, 0, 1])[:count],

@@ -47,17 +47,16 @@ class Detector(PalmModule):
             return self.network.loss(outputs, gaps)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        images, network = batch["images"] / 255, self.network
+        pixels, network, boxes = batch["images"].permute(0, 2, 3, 1), self.network, None
         with self.full_precision():
-            gaps, confidence = self.finder(images)
-            boxes = (
-                network.boxes(network(network.fit_input(images))) if isinstance(network, BoxNetwork) else None
-            )
+            gaps, confidence = self.finder(pixels)
+            if isinstance(network, BoxNetwork):
+                boxes = network.boxes(network(self.finder.whole_view(pixels)[0]))
         return {"gaps": gaps, "confidence": confidence, "boxes": boxes}
 
     test_step = validation_step
 
     def predict_step(self, batch: Batch, batch_idx: int) -> Batch:
         with self.full_precision():
-            gaps, confidence = self.finder(batch["images"] / 255)
+            gaps, confidence = self.finder(batch["images"].permute(0, 2, 3, 1))
         return {"row": batch["row"], "gaps": gaps, "confidence": confidence}

@@ -19,6 +19,7 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+from palm_lightning.data.splits import Split
 from palm_lightning.data.summary import summarise
 from palm_lightning.errors import InputError
 from palm_lightning.files import replacing, write_text
@@ -39,8 +40,9 @@ from palm_lightning.training.verification import VerificationMeasuring
 
 _HEADER = "# The full config of this palm_lightning run.\n"
 # jsonargparse explains a wrong value by listing every type that it tried.
-_UNION_NOISE = re.compile(r"Does not validate against|Subtypes:|Errors:|Given value|- Expected a (<class 'NoneType|path)")
-_SPLIT_OPTIONS = ("fold", "test_share", "val_share", "train_subjects", "val_subjects", "test_subjects")
+_UNION_NOISE = re.compile(
+    r"Does not validate against|Subtypes:|Errors:|Given value|- Expected a (<class 'NoneType|path)"
+)
 
 
 class _Parser(LightningArgumentParser):
@@ -219,7 +221,11 @@ class PalmCLI(LightningCLI):
         data = self.datamodule
         data.seed = self.config.seed_everything
         data.open(self.model.data_kind, training=self.command == "fit")
-        self.model.record |= {"config": self.settings, "data": data.identity()}
+        self.model.record |= {
+            "config": self.settings,
+            "data": data.identity(),
+            "shards": str(data.shards.folder.resolve()),
+        }
         self.trainer.print(summarise(data.shards, data.split), flush=True)
 
     def _own_folder(self) -> Any:
@@ -269,11 +275,10 @@ class PalmCLI(LightningCLI):
         self._open_data()
         # The run's own result files describe its own data and chosen weights, and `threshold` relies on them.
         if self.run.last.exists() or self.run.best.exists():
-            tested = [self.model.record["data"], [self.settings["data"][key] for key in _SPLIT_OPTIONS]]
-            own = [
-                checkpoint.record["data"],
-                [checkpoint.record["config"]["data"][key] for key in _SPLIT_OPTIONS],
-            ]
+            tested, own = (
+                [record["data"], vars(Split.of(record["config"]["data"]))]
+                for record in (self.model.record, checkpoint.record)
+            )
             if tested != own or not checkpoint.path.samefile(self.run.chosen()):
                 digest = hashlib.sha256(
                     json.dumps([tested, str(checkpoint.path.resolve())]).encode()

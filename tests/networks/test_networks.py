@@ -2,6 +2,7 @@ import pytest
 import torch
 from helpers import hands
 from pytorch_metric_learning.losses import ArcFaceLoss, CosFaceLoss
+from torchvision.ops import batched_nms
 
 from palm_lightning.geometry import frame_error, frame_of, rescale
 from palm_lightning.networks import IR50, KeypointNet, MobileFaceNet, Ssd, TimmBackbone, TinyYolo
@@ -60,7 +61,8 @@ def test_outputs_that_minimise_the_loss_decode_to_the_labels(make):
     )
     outputs = dry_run(network, 3, network.size)
     free = [
-        tensor.mul_(0.01 if isinstance(network, Ssd) else 1).requires_grad_() for tensor in (outputs.values() if isinstance(outputs, dict) else outputs)
+        tensor.mul_(0.01 if isinstance(network, Ssd) else 1).requires_grad_()
+        for tensor in (outputs.values() if isinstance(outputs, dict) else outputs)
     ]
     optimizer = torch.optim.Adam(free)
     for step in range(250):
@@ -71,3 +73,13 @@ def test_outputs_that_minimise_the_loss_decode_to_the_labels(make):
     found, confidence = network.hands(outputs, 1)
     assert frame_error(frame_of(found[0, 0]), frame_of(gaps[0])).max() < 0.05
     assert confidence[0, 0] >= network.threshold > confidence[1, 0]
+
+
+def test_suppression_equals_torchvisions():
+    torch.manual_seed(0)
+    network, corners, scores = TinyYolo(64), torch.rand(1, 100, 2) * 60, torch.rand(1, 100, 2)
+    boxes = torch.cat([corners, corners + 30], dim=-1)
+    network.candidates = lambda _: (boxes, scores)
+    found = {key: value[0] for key, value in network.boxes(None).items()}
+    kept = batched_nms(found["boxes"], scores.flatten().topk(100).values, found["labels"], 0.45)
+    assert found["scores"].nonzero()[:, 0].tolist() == kept.tolist()

@@ -40,7 +40,9 @@ def test_any_number_of_processes_gives_the_same_metrics(trained, tmp_path, proce
     ours, alone = (
         dict(flatten(json.loads((run / "metrics.json").read_text()))) for run in (tmp_path / "out", trained)
     )
-    assert ours == {key: pytest.approx(value, rel=1e-5) if type(value) is float else value for key, value in alone.items()}
+    assert ours == {
+        key: pytest.approx(value, rel=1e-5) if type(value) is float else value for key, value in alone.items()
+    }
 
 
 def test_two_nodes_fail_together_and_resume_on_any_number(cli, tmp_path, monkeypatch):

@@ -1,0 +1,35 @@
+"""`calibrate`."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from palm_lightning.cli.options import rate
+from palm_lightning.errors import InputError
+
+
+def main(parser: ArgumentParser, arguments: list[str]) -> None:
+    parser.add_argument("bundle", type=Path)
+    parser.add_argument(
+        "--data", type=Path, required=True, metavar="SHARDS", help="ROIs from your own camera"
+    )
+    parser.add_argument("--far", type=rate, default=1e-4, help="the false accept rate (default 1e-4)")
+    options = parser.parse_args(arguments)
+
+    from palm_lightning.data.people import seen_people
+    from palm_lightning.data.shards import Shards
+    from palm_lightning.data.splits import Split
+    from palm_lightning.data.workers import usable_cores
+    from palm_lightning.deploy.bundle import Bundle
+    from palm_lightning.deploy.calibration import BundleMatcher
+    from palm_lightning.deploy.export import recalibrate, summary
+    from palm_lightning.evaluation.bench import Bench
+
+    bundle, shards = Bundle(options.bundle, usable_cores()), Shards(options.data).require("rois")
+    # People who were trained on are told apart too well, and would give a threshold that is too low.
+    seen = set(seen_people(shards, shards.rows_of(shards.subjects), BundleMatcher(bundle).trained_on))
+    if not (unseen := [subject for subject in shards.subjects if subject not in seen]):
+        raise InputError(f"Everyone in {options.data} was trained on. Calibrate on other people.")
+    if seen:
+        print(f"Leaving out {len(seen)} people who were trained on.")
+    recalibrate(bundle, Bench(shards, Split(val_subjects=[*unseen]), "val"), options.far)
+    print(summary(bundle))

@@ -1,0 +1,135 @@
+"""Running a bundle, with ONNX Runtime and NumPy alone."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from palm_lightning.errors import FailedScan, InputError
+from palm_lightning.files import check_format, read_json
+from palm_lightning.images import Photo
+
+FORMAT = 1
+MANIFEST = "bundle.json"
+GRAPHS = ("locate", "crop", "encode", "score")
+TEMPLATES_PER_PALM = 3
+WORKING_SIDE = 1280  # larger photos are reduced while they are decoded
+FAILURES = {1: "no palm with three finger gaps was found", 2: "too much of the palm is outside the photo"}
+
+Pixels = Photo | Path | str | np.ndarray
+
+onnxruntime.disable_telemetry_events()
+
+
+@dataclass(frozen=True)
+class Found:
+    """In the upright photo's pixels."""
+
+    frame: np.ndarray  # A and B
+    corners: np.ndarray  # of the ROI
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A palm, and its mirror image second, since front cameras often save mirrored photos."""
+
+    templates: np.ndarray
+    embeddings: np.ndarray
+
+
+class Bundle:
+    """
+    >>> bundle = Bundle("bundle")
+    >>> first, second = bundle.scan("a.jpg"), bundle.scan("b.jpg")
+    >>> bundle.score(first.templates, second.templates[:1]).max() >= bundle.threshold()[0]
+
+    Photos are paths, `Photo`s, or upright H×W×3 uint8 RGB arrays. A bundle may be shared between threads.
+    """
+
+    def __init__(self, folder: Path | str, threads: int = 1) -> None:
+        self.folder = Path(folder)
+        if not (self.folder / MANIFEST).is_file():
+            raise InputError(f"{folder} is not a bundle. Make one with `palm-lightning export`.")
+        self.manifest: dict[str, Any] = read_json(self.folder / MANIFEST)
+        check_format(self.manifest, FORMAT, self.folder / MANIFEST)
+        self._options = onnxruntime.SessionOptions()
+        self._options.intra_op_num_threads, self._options.log_severity_level = threads, 3
+        self._options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._sessions: dict[str, onnxruntime.InferenceSession] = {}
+
+    @property
+    def weights(self) -> str:
+        """Templates are comparable between bundles with the same value."""
+        return self.manifest["weights"]
+
+    @property
+    def warning(self) -> str | None:
+        reasons = {
+            "trained": self.manifest["trained_on_generated"],
+            "calibrated": self.manifest["calibration"]["generated_data"],
+        }
+        stages = " and ".join(stage for stage, generated in reasons.items() if generated)
+        return (
+            f"This bundle was {stages} only on generated palms. Don't rely on it for real ones."
+            if stages
+            else None
+        )
+
+    def threshold(self, palms: int = 1) -> tuple[float, bool]:
+        """The threshold for a search among this many palms, and whether it lies past the measured scores."""
+        calibration = self.manifest["calibration"]
+        fars, thresholds = np.array(calibration["levels"]).T
+        # Each palm is another chance of a false accept, so they share the rate.
+        wanted, measured = np.log10(max(1, palms) / calibration["far"]), -np.log10(fars)
+        beyond = max(0.0, wanted - measured[-1] - 1e-9)
+        return float(np.interp(wanted, measured, thresholds) + beyond * calibration["per_decade"]), bool(
+            beyond
+        )
+
+    def locate(self, photo: Pixels) -> Found:
+        pixels, scale = _pixels(photo)
+        frame, corners, confidence = self._locate(pixels)
+        return Found((frame + 0.5) * scale - 0.5, (corners + 0.5) * scale - 0.5, confidence)
+
+    def scan(self, photo: Pixels) -> Scan:
+        """Raises `FailedScan` where the photo shows no usable palm."""
+        pixels, _ = _pixels(photo)
+        (rois,) = self.run("crop", pixels=pixels, frame=self._locate(pixels)[0])
+        return Scan(*self.run("encode", rois=rois))
+
+    def score(self, probes: np.ndarray, gallery: np.ndarray) -> np.ndarray:
+        return self.run("score", probes=probes, gallery=gallery)[0]
+
+    def run(self, graph: str, **inputs: np.ndarray) -> list[np.ndarray]:
+        if graph not in self._sessions:
+            path = self.folder / f"{graph}.onnx"
+            content = path.read_bytes()
+            if hashlib.sha256(content).hexdigest() != self.manifest["sha256"][graph]:
+                raise InputError(f"{path} is damaged, or belongs to another bundle. Copy the bundle again.")
+            self._sessions[graph] = onnxruntime.InferenceSession(
+                content, self._options, ["CPUExecutionProvider"]
+            )
+        return self._sessions[graph].run(None, inputs)
+
+    def _locate(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        frame, corners, confidence, status = self.run("locate", pixels=pixels)
+        if status.item():
+            raise FailedScan(FAILURES[status.item()])
+        return frame, corners, confidence.item()
+
+
+def _pixels(photo: Pixels) -> tuple[np.ndarray, np.ndarray]:
+    """RGB pixels, and the factors from their coordinates to the photo's."""
+    if isinstance(photo, np.ndarray):
+        if photo.dtype != np.uint8 or photo.ndim != 3 or photo.shape[2] != 3 or not photo.size:
+            raise InputError(
+                f"Pixels must be an H×W×3 uint8 array, not {photo.dtype} of shape {photo.shape}."
+            )
+        return photo, np.ones(2)
+    photo = photo if isinstance(photo, Photo) else Photo.open(photo)
+    pixels = photo.within(WORKING_SIDE)
+    return np.broadcast_to(pixels, (*pixels.shape[:2], 3)), np.array(photo.size) / pixels.shape[1::-1]
