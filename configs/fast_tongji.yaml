@@ -1,4 +1,4 @@
-# Our quick recipe for Tongji's ROIs: a few minutes on a laptop.
+# Our quick recipe for Tongji's ROIs: best_tongji.yaml's method, trained for a few minutes.
 data:
   layout: tongji
   source: data/tongji
@@ -6,14 +6,17 @@ data:
 model:
   class_path: Verifier
   init_args:
-    backbone: {class_path: TimmBackbone, init_args: {name: mobilenetv4_conv_small, size: 128, stride: 16}}
-    loss: CosFaceLoss
-    loss_args: {margin: 0.5, scale: 20} # a cosine
+    backbone: PatchNet
+    matcher: palm_lightning.matchers.patches.PatchMatcher
+    loss: palm_lightning.networks.patch_loss.PatchLoss
+    loss_args: {margin: 0.6, scale: 20} # CosFace's, so a cosine
     mirror_identities: true
-    optimizer: {class_path: AdamW, init_args: {lr: 0.004, weight_decay: 0.05}}
+    optimizer: {class_path: AdamW, init_args: {lr: 0.006, weight_decay: 0.05}}
     augment:
-      - {class_path: Bend}
-      - {class_path: Shading}
-      - {class_path: Defocus}
+      - {class_path: Bend, init_args: {degrees: 6, zoom: 0.08, shift: 0.04, stretch: 0.05, flex: 0.02}}
+      - {class_path: Shading, init_args: {strength: 0.35, cells: 4}}
+      - {class_path: Defocus, init_args: {sigma: 1.5}}
+      - {class_path: GaussianNoise, init_args: {variance: 9, varied: true}}
 trainer:
-  max_epochs: 12
+  max_epochs: 4
+  check_val_every_n_epoch: 4

@@ -9,7 +9,7 @@ from torch import Tensor
 from palm_lightning.errors import InputError
 from palm_lightning.interfaces import Matcher
 from palm_lightning.matchers import kernels
-from palm_lightning.matchers.filters import gabor_bank, ordinal_bank, responses
+from palm_lightning.networks.filters import gabor_bank, ordinal_bank, responses
 
 SIZE, STRIDE = 128, 4
 CELLS = SIZE // STRIDE

@@ -4,6 +4,7 @@ from palm_lightning.networks.base import Backbone, BoxNetwork, DetectorNetwork
 from palm_lightning.networks.iresnet import IR50
 from palm_lightning.networks.keypoints import KeypointNet
 from palm_lightning.networks.mobilefacenet import MobileFaceNet
+from palm_lightning.networks.patches import PatchNet
 from palm_lightning.networks.ssd import Ssd
 from palm_lightning.networks.timm_backbone import TimmBackbone
 from palm_lightning.networks.yolo import TinyYolo
@@ -15,6 +16,7 @@ __all__ = [
     "DetectorNetwork",
     "KeypointNet",
     "MobileFaceNet",
+    "PatchNet",
     "Ssd",
     "TimmBackbone",
     "TinyYolo",

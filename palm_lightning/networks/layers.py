@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import timm
 import torch
 from torch import Tensor, nn
 
@@ -57,6 +56,8 @@ class TimmTrunk(nn.Module):
     """Any timm model, cut after its feature map of `stride`. Returns the last `maps` maps, channels first."""
 
     def __init__(self, name: str, channels: int, size: int, stride: int, maps: int = 1) -> None:
+        import timm  # takes seconds, which the classical matchers needn't pay
+
         super().__init__()
         if not timm.is_model(name) or ":" in name:
             raise InputError(f"timm has no model called {name!r}. `timm.list_models()` lists them.")
@@ -81,6 +82,8 @@ class TimmTrunk(nn.Module):
             parameter.requires_grad_(parameter.grad is not None).grad = None
 
     def load_pretrained(self) -> None:
+        import timm
+
         source = download(self.name, lambda: timm.create_model(self.name, pretrained=True, **self.options))
         weights = source.state_dict()
         self.model.load_state_dict({key: weights[key] for key in self.model.state_dict()})

@@ -1,4 +1,4 @@
-"""The line filters of the classical matchers."""
+"""The line filters of the classical matchers, and of `PatchNet`."""
 
 import math
 

@@ -1,0 +1,23 @@
+# best_tongji.yaml's method for MPD.
+data:
+  layout: mpd # photos with their .mat labels, or the ROIs
+  source: data/mpd
+  roi: {size: 128}
+  batch_size: 64
+model:
+  class_path: Verifier
+  init_args:
+    backbone: PatchNet
+    matcher: palm_lightning.matchers.patches.PatchMatcher
+    loss: palm_lightning.networks.patch_loss.PatchLoss
+    loss_args: {margin: 0.6, scale: 20} # CosFace's, so a cosine
+    mirror_identities: true
+    optimizer: {class_path: AdamW, init_args: {lr: 0.006, weight_decay: 0.05}}
+    augment:
+      - {class_path: Bend, init_args: {degrees: 6, zoom: 0.08, shift: 0.04, stretch: 0.05, flex: 0.02}}
+      - {class_path: Shading, init_args: {strength: 0.35, cells: 4}}
+      - {class_path: Defocus, init_args: {sigma: 1.5}}
+      - {class_path: GaussianNoise, init_args: {variance: 9, varied: true}}
+trainer:
+  max_epochs: 16
+  check_val_every_n_epoch: 4
