@@ -3,6 +3,8 @@ data:
   layout: mpd # photos with their .mat labels, or the ROIs
   source: data/mpd
   roi: {size: 128}
+  generated: 300x4 # more identities for the embedding
+  generated_per_epoch: 2000
   batch_size: 64
 model:
   class_path: Verifier
@@ -19,5 +21,5 @@ model:
       - {class_path: Defocus, init_args: {sigma: 1.5}}
       - {class_path: GaussianNoise, init_args: {variance: 9, varied: true}}
 trainer:
-  max_epochs: 16
-  check_val_every_n_epoch: 4
+  max_epochs: 18
+  check_val_every_n_epoch: 6

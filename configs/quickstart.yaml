@@ -1,7 +1,8 @@
 # A small verifier on generated palms: no data, account or download needed.
 data:
   layout: synthetic
-  source: 120x8 # people × images of each palm
+  source: 150x8 # people × images of each palm
+  val_share: 0.15 # enough people to calibrate a bundle for FAR 1e-4
   batch_size: 64
 model:
   class_path: Verifier

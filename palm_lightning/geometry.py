@@ -222,9 +222,10 @@ def require_visible(frame: Tensor, photo: Photo, roi: Roi) -> None:
         raise FailedScan(f"{1 - visible:.0%} of the palm is outside the photo")
 
 
-def cut_roi(photo: Photo, frame: Tensor, roi: Roi) -> np.ndarray:
+def cut_roi(photo: Photo, frame: Tensor, roi: Roi, check: bool = True) -> np.ndarray:
     """The ROI's uint8 pixels, decoding no more of the photo's resolution than they need."""
-    require_visible(frame, photo, roi)
+    if check:
+        require_visible(frame, photo, roi)
     pixels = photo.pixels(roi.size / (roi.side * float(unit_length(frame))))
     extent = torch.tensor(pixels.shape[1::-1])
     frame = rescale(frame.float(), extent / torch.tensor(photo.size))

@@ -4,17 +4,20 @@ import json
 from argparse import ArgumentParser
 from pathlib import Path
 
-from palm_lightning.cli.options import add_roi_options, roi_options
+from palm_lightning.cli.options import add_boxes_option, add_roi_options, roi_options
 from palm_lightning.errors import FailedScan, InputError
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
-    parser.add_argument("locator", help="starter, a detector's run or a class path")
+    parser.add_argument(
+        "locator", help="starter, silhouette, asm, asm-grey, asm:LOCATOR, a detector's run or a class path"
+    )
     parser.add_argument("photos", nargs="+", type=Path, metavar="PHOTO", help="photos, or folders of them")
     parser.add_argument("--out", type=Path, metavar="DIR", help="save ROIs and overlays here")
     parser.add_argument(
         "--labels", type=Path, metavar="CSV", help="write the points as a labels.csv to correct and train on"
     )
+    add_boxes_option(parser)
     add_roi_options(parser)
     options = parser.parse_intermixed_args(arguments)
     if options.labels and options.labels.exists():
@@ -29,7 +32,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
 
     roi, locator, samples = (
         Roi(**roi_options(options)),
-        locator_named(options.locator),
+        locator_named(options.locator, options.boxes),
         list_photos(options.photos),
     )
     unreadable = []

@@ -40,6 +40,16 @@ def add_gallery_options(parser: ArgumentParser, needs_bundle: bool = True) -> No
     parser.add_argument("--gallery", type=Path, required=True, metavar="FILE", help="the enrolled palms")
 
 
+def add_boxes_option(parser: ArgumentParser) -> None:
+    def centres(text: str) -> list[float]:
+        if len(values := [float(part) for part in text.split(",")]) != 4:
+            raise ArgumentTypeError("give the two centres as X1,Y1,X2,Y2")
+        return values
+
+    purpose = "for asm: the centres of the boxes on the two outer finger gaps, left to right when the fingers point up"
+    parser.add_argument("--boxes", type=centres, metavar="X1,Y1,X2,Y2", help=purpose)
+
+
 def rate(text: str) -> float:
     if not 0 < (value := float(text)) < 1:
         raise ArgumentTypeError(f"{text} is not a rate between 0 and 1, such as 1e-4")

@@ -4,6 +4,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from palm_lightning.cli.options import (
+    add_boxes_option,
     add_roi_options,
     add_split_options,
     positive,
@@ -20,11 +21,13 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("source", help="the data set's folder; for generated data its size, as PEOPLExIMAGES")
     parser.add_argument("shards", type=Path, help="the folder to write")
     parser.add_argument(
-        "--locator", help="cuts ROIs from whole hands: labels, starter, a detector's run or a class path"
+        "--locator",
+        help="cuts ROIs from whole hands: labels, starter, silhouette, asm, a detector's run or a class path",
     )
     parser.add_argument(
         "--shard-samples", type=positive, default=1000, metavar="N", help="images in each tar"
     )
+    add_boxes_option(parser)
     add_roi_options(parser)
     add_split_options(parser)
     options = parser.parse_args(arguments)
@@ -36,7 +39,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     from palm_lightning.locators.named import locator_named
 
     split, roi = Split(**split_options(options)), Roi(**roi_options(options))
-    locator = locator_named(options.locator) if options.locator else None
+    locator = locator_named(options.locator, options.boxes) if options.locator else None
     shards, built = prepare(
         Source(options.layout, options.source, None, locator, roi, options.shard_samples), options.shards
     )

@@ -10,7 +10,8 @@ from palm_lightning.matchers.network import NetworkMatcher
 from palm_lightning.networks import Backbone, PatchNet
 from palm_lightning.networks.patches import patch_columns, shifted_patches, split_output
 
-PATCH_SLACK, QUARTER_SLACK = 1, 2  # in cells: a patch within its quarter, and a quarter within the palm
+PATCH_SLACK, QUARTER_SLACK = 1, 3  # in cells: a patch within its quarter, and a quarter within the palm
+_WIDENING = {1: (1, 1), 3: (1, 2, 3)}  # steps that grow a window to 2·slack + 1
 
 
 class PatchMatcher(NetworkMatcher):
@@ -24,10 +25,10 @@ class PatchMatcher(NetworkMatcher):
         embedding_weight: The cosine's share of the score.
     """
 
-    def __init__(self, backbone: Backbone, reach: int = 5, embedding_weight: float = 0.1) -> None:
+    def __init__(self, backbone: Backbone, reach: int = 6, embedding_weight: float = 0.15) -> None:
         super().__init__(backbone)
         if not isinstance(backbone, PatchNet) or not PATCH_SLACK + QUARTER_SLACK <= reach <= 7:
-            raise InputError("PatchMatcher needs a PatchNet backbone, and a reach from 3 to 7.")
+            raise InputError("PatchMatcher needs a PatchNet backbone, and a reach from 4 to 7.")
         self.reach, self.embedding_weight = reach, embedding_weight
 
     def encode(self, rois: Tensor) -> Tensor:
@@ -69,7 +70,7 @@ class PatchMatcher(NetworkMatcher):
 def _best_within(volume: Tensor, slack: int) -> Tensor:
     """A sliding maximum over the two axes of shifts, which each lose 2·slack entries."""
     for axis in (1, 2):
-        for step in (1, 1, 2)[: slack + 1]:
+        for step in _WIDENING[slack]:
             length = volume.shape[axis] - step
             volume = torch.maximum(volume.narrow(axis, 0, length), volume.narrow(axis, step, length))
     return volume

@@ -77,7 +77,9 @@ class TimmTrunk(nn.Module):
             self.options |= {"features_only": True, "out_indices": stages}
             self.model, self.stages = timm.create_model(name, **self.options), []
         # DDP refuses parameters that get no gradient, and some models keep layers past the cut.
-        sum(features.sum() for features in self.eval()(torch.zeros(1, channels, size, size))).backward()  # type: ignore[union-attr]
+        with torch.enable_grad():
+            outputs = self.eval()(torch.zeros(1, channels, size, size))
+            torch.stack([features.sum() for features in outputs]).sum().backward()
         for parameter in self.train().parameters():
             parameter.requires_grad_(parameter.grad is not None).grad = None
 

@@ -77,7 +77,10 @@ def shifted_patches(codes: Tensor, reach: int) -> Tensor:
     # Cells past the edge are zeros. The square root keeps an impostor's spread the same at every shift.
     scale = (((cells >= reach) & (cells < CELLS + reach)).sum(-1, keepdim=True) * PATCH * PLANES).rsqrt()
     padded = F.pad(codes, (0, 0, reach, reach, reach, reach))
-    across = padded.index_select(2, cells.flatten()).flatten(2).unflatten(2, (PATCHES, shifts, PATCH * PLANES)) * scale
+    across = (
+        padded.index_select(2, cells.flatten()).flatten(2).unflatten(2, (PATCHES, shifts, PATCH * PLANES))
+        * scale
+    )
     across = across.permute(2, 0, 3, 1, 4).contiguous()  # patch column, sample, shift, row, values
     rows = [
         across.index_select(3, row.flatten()).unflatten(3, (shifts, PATCH)).flatten(4) * down

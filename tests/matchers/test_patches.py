@@ -49,17 +49,17 @@ def literal(probe, enrolled, reach):
 
     def palm(down, right):
         return sum(
-            max(quarter(y, x, down + dy, right + dx) for dy, dx in square(-2, -1, 0, 1, 2))
+            max(quarter(y, x, down + dy, right + dx) for dy, dx in square(*range(-3, 4)))
             for y, x in square(0, 16)
         )
 
-    return max(palm(*shift) for shift in square(*range(3 - reach, reach - 2))) / 16
+    return max(palm(*shift) for shift in square(*range(4 - reach, reach - 3))) / 16
 
 
 @pytest.mark.parametrize("blocked", [True, False])
 def test_the_score_equals_its_definition(network, monkeypatch, blocked):
     monkeypatch.setattr(kernels, "runs_on", lambda _: blocked)
-    matcher = PatchMatcher(network, reach=4, embedding_weight=0.25)
+    matcher = PatchMatcher(network, reach=5, embedding_weight=0.25)
     templates = matcher.encode(ROIS[[0, 1, 2, 3, 4, 12]])
     scores, codes = (
         matcher.score(templates, templates[:2]),
@@ -68,7 +68,7 @@ def test_the_score_equals_its_definition(network, monkeypatch, blocked):
     for probe, enrolled in [(5, 0), (2, 1)]:
         cosine = F.cosine_similarity(templates[probe, :512].float(), templates[enrolled, :512].float(), dim=0)
         assert scores[probe, enrolled].item() == pytest.approx(
-            0.75 * literal(codes[probe], codes[enrolled], 4) + 0.25 * cosine.item(), abs=1e-5
+            0.75 * literal(codes[probe], codes[enrolled], 5) + 0.25 * cosine.item(), abs=1e-5
         )
 
 
