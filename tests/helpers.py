@@ -72,10 +72,10 @@ def palm_folders(root, people=6, shots=3):
     return root
 
 
-def hands(person, hand, count):
-    """Photos that do show a hand, with their gaps."""
+def hands(person, hand, count, closer_than=0):
+    """Photos that do show a hand, whose L exceeds `closer_than` pixels, with their gaps."""
     photos = (render_hand(7, person, hand, shot) for shot in range(99))
-    shown = (photo for photo in photos if np.isfinite(photo[1]).all())
+    shown = (photo for photo in photos if np.linalg.norm(photo[1][2] - photo[1][0]) / 2 > closer_than)
     return [next(shown) for _ in range(count)]
 
 

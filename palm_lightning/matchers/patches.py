@@ -25,7 +25,7 @@ class PatchMatcher(NetworkMatcher):
         embedding_weight: The cosine's share of the score.
     """
 
-    def __init__(self, backbone: Backbone, reach: int = 6, embedding_weight: float = 0.15) -> None:
+    def __init__(self, backbone: Backbone, reach: int = 6, embedding_weight: float = 0.07) -> None:
         super().__init__(backbone)
         if not isinstance(backbone, PatchNet) or not PATCH_SLACK + QUARTER_SLACK <= reach <= 7:
             raise InputError("PatchMatcher needs a PatchNet backbone, and a reach from 4 to 7.")

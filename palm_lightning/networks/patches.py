@@ -84,7 +84,7 @@ def shifted_patches(codes: Tensor, reach: int) -> Tensor:
     across = across.permute(2, 0, 3, 1, 4).contiguous()  # patch column, sample, shift, row, values
     rows = [
         across.index_select(3, row.flatten()).unflatten(3, (shifts, PATCH)).flatten(4) * down
-        for row, down in zip(cells, scale * PLANES**0.5)
+        for row, down in zip(cells, scale)
     ]
     return torch.cat(rows).flatten(1, 3)
 
