@@ -115,19 +115,14 @@ def boxes_of(gaps: Tensor, roi: Roi) -> Tensor:
     return torch.cat([torch.cat([frames - reach, frames + reach], dim=-1), palm[..., None, :]], dim=-2)
 
 
-def frame_from_boxes(
-    boxes: Tensor, scores: Tensor, labels: Tensor, threshold: float
-) -> tuple[Tensor, Tensor]:
+def frame_from_boxes(boxes: Tensor, scores: Tensor, labels: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
     """Algorithm 1 for N×K boxes: N frames, and confidences that are 0 for an incomplete detection.
 
     A and B are the two double-finger-gaps farthest apart. The paper assumes one hand; here the
     largest palm-center counts, and only gaps near enough to be its own.
     """
     centres, sides = (boxes[..., :2] + boxes[..., 2:]) / 2, (boxes[..., 2:] - boxes[..., :2]).mean(-1)
-    apart, each = (
-        (centres[:, :, None] - centres[:, None]).norm(dim=-1),
-        torch.arange(len(boxes), device=boxes.device),
-    )
+    apart, each = ((centres[:, :, None] - centres[:, None]).norm(dim=-1), torch.arange(len(boxes), device=boxes.device))
     is_gap, is_palm = ((labels == label) & (scores >= threshold) for label in (0, 1))
     owns = is_palm[:, :, None] & is_gap[:, None] & (apart < sides[:, :, None])
     side, palm = (sides * (owns.sum(-1) >= 2)).max(1)
@@ -142,9 +137,9 @@ def frame_from_boxes(
 def overlap(first: Tensor, second: Tensor) -> Tensor:
     """The intersection over union of N×J boxes with N×K boxes."""
     first, second = first[:, :, None], second[:, None]
-    common = (
-        torch.minimum(first[..., 2:], second[..., 2:]) - torch.maximum(first[..., :2], second[..., :2])
-    ).clamp(min=0)
+    common = (torch.minimum(first[..., 2:], second[..., 2:]) - torch.maximum(first[..., :2], second[..., :2])).clamp(
+        min=0
+    )
     common, *areas = (
         sides[..., 0] * sides[..., 1]
         for sides in (common, first[..., 2:] - first[..., :2], second[..., 2:] - second[..., :2])
@@ -176,9 +171,7 @@ def unit_grid(size: int, device: torch.device) -> Tensor:
     return torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=-1).flatten(0, 1)
 
 
-def warp(
-    images: Tensor, transform: Tensor, size: int, oversample: int = 1, padding: str = "border"
-) -> Tensor:
+def warp(images: Tensor, transform: Tensor, size: int, oversample: int = 1, padding: str = "border") -> Tensor:
     """Sample a square from each image. Averaging `oversample`² samples a pixel prevents aliasing."""
     extent = transform.new_tensor([images.shape[-1], images.shape[-2]])[:, None]
     linear, shift = transform[..., :2] * 2 / extent, (transform[..., 2:] * 2 + 1) / extent - 1
@@ -189,9 +182,7 @@ def warp(
     return F.avg_pool2d(squares, oversample) if oversample > 1 else squares
 
 
-def sample(
-    pixels: Tensor, transform: Tensor, size: int, oversample: int, black_outside: bool = True
-) -> Tensor:
+def sample(pixels: Tensor, transform: Tensor, size: int, oversample: int, black_outside: bool = True) -> Tensor:
     """As `warp`, but from N×H×W×C uint8 photos to squares from 0 to 1, by averaging the nearest pixels.
 
     It reads only the pixels that it needs, so its cost doesn't grow with the photo.
@@ -205,10 +196,8 @@ def sample(
     )
     column, line = x.clamp(0, width - 1).int(), y.clamp(0, height - 1).int()
     first_lines = torch.arange(count, device=pixels.device, dtype=torch.int32)[:, None, None] * height
-    taken = pixels.reshape(-1, channels).index_select(0, ((line + first_lines) * width + column).flatten())
-    squares = (
-        F.avg_pool2d(taken.view(count, fine, fine, channels).float().permute(0, 3, 1, 2), oversample) / 255
-    )
+    taken = pixels.reshape(-1, channels).index_select(0, ((line + first_lines) * width + column).flatten().long())
+    squares = F.avg_pool2d(taken.view(count, fine, fine, channels).float().permute(0, 3, 1, 2), oversample) / 255
     if not black_outside:
         return squares
     x, y = (values[:, None, ::oversample, ::oversample] for values in (x, y))

@@ -90,24 +90,18 @@ class Checkpoint:
         return self
 
     def load_into(self, module: torch.nn.Module, prefix: str) -> None:
-        weights = {
-            key.removeprefix(prefix): value for key, value in self.state.items() if key.startswith(prefix)
-        }
+        weights = {key.removeprefix(prefix): value for key, value in self.state.items() if key.startswith(prefix)}
         try:
             module.load_state_dict(weights)
         except RuntimeError as error:
             difference = str(error).splitlines()[1].strip()[:200]
-            raise InputError(
-                f"{self.path} holds another network than the config names: {difference}"
-            ) from error
+            raise InputError(f"{self.path} holds another network than the config names: {difference}") from error
 
     def build(self, option: str, base: type[T], *arguments: Any) -> T:
         """Instantiate one of the model's options, which must be a `base` from installed code."""
         spec = self.record["config"]["model"]["init_args"][option]
         if self._brings_code_for(spec["class_path"]):
-            raise InputError(
-                f"{self.path} names {spec['class_path']}, which lies in its own folder. Refused."
-            )
+            raise InputError(f"{self.path} names {spec['class_path']}, which lies in its own folder. Refused.")
         return find_class(spec["class_path"], base)(*arguments, **spec.get("init_args", {}))
 
     def _brings_code_for(self, class_path: str) -> bool:
@@ -119,9 +113,7 @@ class Checkpoint:
         return any(
             module.is_relative_to(run)
             and not module.is_relative_to(installed)
-            and (
-                module.is_dir() or module.with_suffix(".py").is_file() or module.with_suffix(".pyc").is_file()
-            )
+            and (module.is_dir() or module.with_suffix(".py").is_file() or module.with_suffix(".pyc").is_file())
             for module in modules
         )
 

@@ -66,9 +66,7 @@ def palm_folders(root, people=6, shots=3):
     for person in range(people):
         for hand, side in enumerate(("left", "right")):
             for shot in range(shots):
-                save_image(
-                    root / f"{person + 1:03d}" / side / f"{shot}.png", render_palm(3, person, hand, shot)
-                )
+                save_image(root / f"{person + 1:03d}" / side / f"{shot}.png", render_palm(3, person, hand, shot))
     return root
 
 
@@ -85,14 +83,13 @@ def mpd_photos(root, people=10, shots=2):
     for person in range(people):
         for hand, side in enumerate("lr"):
             for shot, (pixels, gaps) in enumerate(hands(person, hand, shots)):
-                name = f"MPDv2/original palms/{person + 1:03d}_{shot % 2 + 1}_{'hm'[shot % 2]}_{side}_{shot + 1:02d}.jpg"
+                name = (
+                    f"MPDv2/original palms/{person + 1:03d}_{shot % 2 + 1}_{'hm'[shot % 2]}_{side}_{shot + 1:02d}.jpg"
+                )
                 clicks = random.permutation(4)
                 marks = np.concatenate([gaps, [[5, 5]]])[clicks] + 1
                 slots = np.argsort(clicks)[[0, 1, 1, 2]] + 1
-                savemat(
-                    save_image(root / name, pixels).with_suffix(".mat"),
-                    {"marks": marks, "slots": slots[None]},
-                )
+                savemat(save_image(root / name, pixels).with_suffix(".mat"), {"marks": marks, "slots": slots[None]})
                 labels[name] = gaps
     return labels
 

@@ -15,9 +15,7 @@ GAPS = torch.tensor([[60.0, 55], [100, 45], [140, 55]])  # a left hand, fingers 
 
 
 def turned(points, degrees):
-    return torch.from_numpy(
-        cv2.transform(points.numpy()[None], cv2.getRotationMatrix2D((100, 100), degrees, 1))[0]
-    )
+    return torch.from_numpy(cv2.transform(points.numpy()[None], cv2.getRotationMatrix2D((100, 100), degrees, 1))[0])
 
 
 def test_the_roi_is_the_papers_square():
@@ -53,9 +51,7 @@ def test_a_reduced_decode_gives_the_same_roi():
 
 def test_fine_stripes_do_not_alias():
     stripes = np.tile(np.uint8([0, 255]), (2000, 1000))[..., None]
-    assert (
-        cut_roi(Photo(encode(stripes, lossless=True)), frame_of(turned(GAPS, 3)) * 10, Roi(size=64)).std() < 4
-    )
+    assert cut_roi(Photo(encode(stripes, lossless=True)), frame_of(turned(GAPS, 3)) * 10, Roi(size=64)).std() < 4
 
 
 def test_a_palm_outside_the_photo_is_a_failed_scan():
@@ -80,17 +76,12 @@ def test_algorithm_1_takes_the_farthest_gaps_of_the_larger_hand(degrees, order):
 
 
 def test_one_gap_is_an_incomplete_detection():
-    assert (
-        frame_from_boxes(boxes_of(GAPS, Roi())[None, 1:], torch.ones(1, 2), torch.tensor([[0, 1]]), 0.5)[1]
-        == 0
-    )
+    assert frame_from_boxes(boxes_of(GAPS, Roi())[None, 1:], torch.ones(1, 2), torch.tensor([[0, 1]]), 0.5)[1] == 0
 
 
 @needs_real_data
 def test_our_roi_is_mpds_own():
-    sample = next(
-        s for s in CsvReader().read(str(REAL_DATA / "hands/mpd")).samples if "186_2_m_l_03" in s.name
-    )
+    sample = next(s for s in CsvReader().read(str(REAL_DATA / "hands/mpd")).samples if "186_2_m_l_03" in s.name)
     corners = Roi().corners(frame_of(torch.from_numpy(sample.gaps)))
     assert (corners.mean(0) - torch.tensor([483.0, 752.1])).norm() < 0.08 * 509.1 / 2.5
     assert (corners[1] - corners[0]).norm() == pytest.approx(509.1, rel=0.05)

@@ -54,11 +54,7 @@ def test_sixteen_bits_are_scaled_and_not_clipped():
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [
-        (b"", "is empty"),
-        (b"hello", "not an image"),
-        (saved(Image.fromarray(UPRIGHT), "JPEG")[:-80], "damaged"),
-    ],
+    [(b"", "is empty"), (b"hello", "not an image"), (saved(Image.fromarray(UPRIGHT), "JPEG")[:-80], "damaged")],
     ids=["empty", "text", "truncated"],
 )
 def test_bad_files_are_named(content, cause):

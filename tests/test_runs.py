@@ -35,9 +35,7 @@ def test_a_pickled_call_is_not_run(tmp_path):
 
 def test_only_networks_are_instantiated(trained, tmp_path):
     with pytest.raises(InputError, match="not a Backbone"):
-        trained_matcher(
-            edited(trained, tmp_path / "run/x.ckpt", naming("logging.FileHandler", filename="ran"))
-        )
+        trained_matcher(edited(trained, tmp_path / "run/x.ckpt", naming("logging.FileHandler", filename="ran")))
     assert not (tmp_path / "ran").exists()
 
 

@@ -6,10 +6,7 @@ from palm_lightning.tables import read_table, write_table
 
 def read(tmp_path, text):
     (tmp_path / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return [
-        (row.text("subject"), row.number("score"))
-        for row in read_table(tmp_path / "t.csv", ["subject", "score"])
-    ]
+    return [(row.text("subject"), row.number("score")) for row in read_table(tmp_path / "t.csv", ["subject", "score"])]
 
 
 @pytest.mark.parametrize(

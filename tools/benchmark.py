@@ -58,12 +58,8 @@ def compare(case: Case, folder: Path, done: dict[Any, Timing]) -> dict[str, Any]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument(
-        "patterns", nargs="*", metavar="PATTERN", help="run only cases whose names contain one"
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("patterns", nargs="*", metavar="PATTERN", help="run only cases whose names contain one")
     parser.add_argument("--json", type=Path, metavar="FILE")
     parser.add_argument("--list", action="store_true", help="name the cases and stop")
     options = parser.parse_args()
@@ -84,9 +80,7 @@ def main() -> None:
     for result in results:
         values = [f"{result[key]:.5g}" for key in ("ours", "baseline")]
         memory = "{ours_peak_mb:.0f} / {baseline_peak_mb:.0f}".format(**result)
-        rows.append(
-            [result["name"], *values, result["unit"], f"{result['ratio']:.2f}×", memory, result["notes"]]
-        )
+        rows.append([result["name"], *values, result["unit"], f"{result['ratio']:.2f}×", memory, result["notes"]])
     print(text_table(rows))
 
 

@@ -48,23 +48,17 @@ def compare(folder: Path, name: str, matchers: list[NamedMatcher]) -> list[str]:
         f"{1000 * np.median(seconds):.0f}",
     ]
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(
-            prepare(Source("csv", str(folder), "rois", locator), Path(scratch, "rois"))[0], part="all"
-        )
+        bench = Bench(prepare(Source("csv", str(folder), "rois", locator), Path(scratch, "rois"))[0], part="all")
         for named in matchers:
             rates = rates_of(
-                bench.compare(
-                    named.matcher, bench.encode(named.matcher, "all"), "all", bench.trials("all")[0]
-                )
+                bench.compare(named.matcher, bench.encode(named.matcher, "all"), "all", bench.trials("all")[0])
             )
             row += [percent(rates["eer"]), f"{rates['d_prime']:.2f}"]
     return row
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("set", type=Path)
     parser.add_argument("locators", nargs="+")
     parser.add_argument("--matchers", nargs="*", default=["bocv"])

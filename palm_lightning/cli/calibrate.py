@@ -9,9 +9,7 @@ from palm_lightning.errors import InputError
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("bundle", type=Path)
-    parser.add_argument(
-        "--data", type=Path, required=True, metavar="SHARDS", help="ROIs from your own camera"
-    )
+    parser.add_argument("--data", type=Path, required=True, metavar="SHARDS", help="ROIs from your own camera")
     parser.add_argument("--far", type=rate, default=1e-4, help="the false accept rate (default 1e-4)")
     options = parser.parse_args(arguments)
 

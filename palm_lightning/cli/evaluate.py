@@ -37,9 +37,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         choices=["train", "gallery"],
         help="for DDBC; by default the gallery with --split all, as in its paper, and otherwise the training people",
     )
-    parser.add_argument(
-        "--fuse", action="store_true", help="also fuse the matchers, calibrated on validation"
-    )
+    parser.add_argument("--fuse", action="store_true", help="also fuse the matchers, calibrated on validation")
     parser.add_argument("--pictures", action="store_true", help="show palm images in the report")
     parser.add_argument("--export-scores", action="store_true", help="write every pair to scores.csv")
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
@@ -49,9 +47,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         parser.error("--noise-variance can't be negative")
     files = [Path(name) for name in options.matchers if name.lower().endswith((".csv", ".tsv", ".txt"))]
     if files and (len(files) < len(options.matchers) or options.fuse):
-        parser.error(
-            "score files can't be fused, or mixed with matchers; export the matchers' with --export-scores"
-        )
+        parser.error("score files can't be fused, or mixed with matchers; export the matchers' with --export-scores")
     if not files and not options.data:
         parser.error("give the prepared ROIs as --data SHARDS")
     if (options.out / "checkpoints").exists():
@@ -81,8 +77,7 @@ def _from_files(files: list[Path], out: Path) -> tuple[None, list[tuple["Result"
 
     names = distinct_names([path.stem for path in files])
     return None, [
-        (evaluate_file(name, path), out / folder_name(name) if files[1:] else out)
-        for name, path in zip(names, files)
+        (evaluate_file(name, path), out / folder_name(name) if files[1:] else out) for name, path in zip(names, files)
     ]
 
 
@@ -107,9 +102,7 @@ def _from_matchers(options: Namespace) -> tuple["Shards", list[tuple["Result", P
     bench = Bench(shards, split, options.split, options.protocol, options.k, options.noise_variance, device)
     as_in_paper = options.split == "all" and options.protocol != "all-pairs"
     from_gallery = options.learn_from == "gallery" if options.learn_from else as_in_paper
-    return shards, list(
-        contest(bench, matchers, options.out, from_gallery, options.fuse, options.export_scores)
-    )
+    return shards, list(contest(bench, matchers, options.out, from_gallery, options.fuse, options.export_scores))
 
 
 def _bundle(name: str) -> "Matcher | None":
@@ -131,7 +124,5 @@ def _own_split(matchers: list["NamedMatcher"], shards: "Shards") -> dict[str, An
         if record.get("data", {}).get("source_digest") == shards.manifest["source_digest"]
     ]
     if any(split != splits[0] for split in splits):
-        raise InputError(
-            "These runs split the set differently. Name one split, such as --test-subjects 193-240."
-        )
+        raise InputError("These runs split the set differently. Name one split, such as --test-subjects 193-240.")
     return splits[0] if splits else {}

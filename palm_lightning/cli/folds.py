@@ -7,9 +7,7 @@ from pathlib import Path
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("--config", required=True, help="a YAML file, or a shipped config's name")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="holds the runs fold1 … fold5")
-    parser.add_argument(
-        "--gather", action="store_true", help="train nothing, and report the folds as they were run"
-    )
+    parser.add_argument("--gather", action="store_true", help="train nothing, and report the folds as they were run")
     parser.epilog = "Any option of `fit` can follow."
     options, overrides = parser.parse_known_args(arguments)
 

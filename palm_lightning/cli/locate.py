@@ -43,10 +43,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
             if options.out:
                 save_pictures(options.out, sample.name, photo, found, roi)
             a, b = ([round(value, 2) for value in point] for point in found.frame.tolist())
-            answer, sample.gaps = (
-                {"a": a, "b": b, "confidence": round(found.confidence, 4)},
-                found.gaps.numpy(),
-            )
+            answer, sample.gaps = ({"a": a, "b": b, "confidence": round(found.confidence, 4)}, found.gaps.numpy())
         except (FailedScan, InputError) as error:
             answer = {"error": str(error)}
             unreadable += [error] * isinstance(error, InputError)

@@ -18,9 +18,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         parser.add_argument("name")
     if command == "enroll":
         parser.add_argument("photos", nargs="+", type=Path, metavar="PHOTO", help="up to three, of one palm")
-        parser.add_argument(
-            "--hand", choices=["left", "right"], default="unspecified", help="needed to enrol both"
-        )
+        parser.add_argument("--hand", choices=["left", "right"], default="unspecified", help="needed to enrol both")
         parser.add_argument("--replace", action="store_true", help="reset a palm that is already enrolled")
     else:
         parser.add_argument("photo", type=Path)
@@ -34,15 +32,10 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     try:
         if command == "enroll":
             palms.enroll(options.name, options.photos, options.hand, options.replace)
-            answer, status = (
-                {"enrolled": options.name, "hand": options.hand, "templates": len(options.photos)},
-                0,
-            )
+            answer, status = ({"enrolled": options.name, "hand": options.hand, "templates": len(options.photos)}, 0)
         else:
             decision = (
-                palms.verify(options.name, options.photo)
-                if command == "verify"
-                else palms.identify(options.photo)
+                palms.verify(options.name, options.photo) if command == "verify" else palms.identify(options.photo)
             )
             answer, status = asdict(decision), 0 if decision.match else NO_MATCH
     except FailedScan as error:

@@ -29,9 +29,7 @@ def add_roi_options(parser: ArgumentParser) -> None:
 
 def roi_options(options: Namespace) -> dict[str, Any]:
     return {
-        name: value
-        for name in ("offset", "side", "size")
-        if (value := getattr(options, f"roi_{name}")) is not None
+        name: value for name in ("offset", "side", "size") if (value := getattr(options, f"roi_{name}")) is not None
     }
 
 

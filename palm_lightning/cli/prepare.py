@@ -24,9 +24,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         "--locator",
         help="cuts ROIs from whole hands: labels, starter, silhouette, asm, a detector's run or a class path",
     )
-    parser.add_argument(
-        "--shard-samples", type=positive, default=1000, metavar="N", help="images in each tar"
-    )
+    parser.add_argument("--shard-samples", type=positive, default=1000, metavar="N", help="images in each tar")
     add_boxes_option(parser)
     add_roi_options(parser)
     add_split_options(parser)

@@ -12,9 +12,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add_gallery_options(parser)
     parser.add_argument("--host", default="127.0.0.1", help="any but loopback turns on a token and TLS")
     parser.add_argument("--port", type=int, default=8000)
-    parser.add_argument(
-        "--certificate", type=Path, metavar="PEM", help="by default a self-signed one is made"
-    )
+    parser.add_argument("--certificate", type=Path, metavar="PEM", help="by default a self-signed one is made")
     parser.add_argument("--key", type=Path, metavar="PEM", help="the certificate's private key")
     parser.epilog = "The token is random at each start, unless PALM_TOKEN sets it."
     options, token = parser.parse_args(arguments), os.environ.get("PALM_TOKEN")

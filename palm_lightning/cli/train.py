@@ -5,9 +5,7 @@ from pathlib import Path
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
-    parser.add_argument(
-        "-c", "--config", action="append", default=[], help="a YAML file, or a shipped config's name"
-    )
+    parser.add_argument("-c", "--config", action="append", default=[], help="a YAML file, or a shipped config's name")
     parser.epilog = (
         "Any setting of the config can follow, such as --data.source DIR, --data.shards DIR, --data.fold K, "
         "--trainer.default_root_dir RUN or --trainer.max_epochs N. --print_config shows their values, "

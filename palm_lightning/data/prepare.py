@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -55,11 +56,7 @@ class Source:
     def read(self) -> Listing:
         reader = reader_for(self.layout)
         if not self.generated and not Path(self.location).exists():
-            fix = (
-                reader.how_to_get(self.location)
-                if isinstance(reader, PublishedSet)
-                else "Give your data's folder."
-            )
+            fix = reader.how_to_get(self.location) if isinstance(reader, PublishedSet) else "Give your data's folder."
             raise InputError(f"{self.location} doesn't exist. {fix}")
         return reader.read(self.location)
 
@@ -70,9 +67,7 @@ class Source:
         cut = given == "photos" and kind == "rois"
         by_labels = not self.locator or self.locator.uses_labels
         if kind == "photos" and (given == "rois" or not labelled) and self.kind:
-            raise InputError(
-                f"{self.location} has no photos with labelled finger gaps for a detector to learn."
-            )
+            raise InputError(f"{self.location} has no photos with labelled finger gaps for a detector to learn.")
         if given == "photos" and by_labels and not labelled:
             raise InputError(
                 f"{self.location} holds whole hands with no labelled finger gaps. Name a locator to cut the "
@@ -91,7 +86,7 @@ def prepare(source: Source, folder: Path, replace_others: bool = True) -> tuple[
     listing = source.read()
     storing = source.storing(listing)
     reader = reader_for(source.layout)
-    settings = {
+    settings: dict[str, Any] = {
         "layout": source.layout,
         "generator": reader.version if isinstance(reader, GeneratedSet) else None,
         "locator": (storing.locator.identity() if storing.locator else "labels") if storing.cut else None,
@@ -103,15 +98,10 @@ def prepare(source: Source, folder: Path, replace_others: bool = True) -> tuple[
     # Paths and times lie beside the shards, so that a copy of the source gives the same bytes.
     stamp_file = _beside(folder, "source")
     with FileLock(_beside(folder, "lock")):  # ranks and jobs that start together wait for the first
-        stamp = {
-            "source": source.address,
-            "files": _fingerprint(listing.samples, storing.root, _size_and_time),
-        }
+        stamp = {"source": source.address, "files": _fingerprint(listing.samples, storing.root, _size_and_time)}
         known = read_json(stamp_file) if stamp_file.is_file() else {}
         unchanged = known.items() >= stamp.items()
-        stamp["content"] = (
-            known["content"] if unchanged else _fingerprint(listing.samples, storing.root, _hash)
-        )
+        stamp["content"] = known["content"] if unchanged else _fingerprint(listing.samples, storing.root, _hash)
         header = settings | {"source_digest": stamp["content"]}
 
         existing = _existing_manifest(folder)
@@ -150,13 +140,9 @@ def _build(samples: list[Sample], storing: Storing, folder: Path, header: dict[s
 def _existing_manifest(folder: Path) -> dict[str, Any]:
     """Building replaces the whole folder, so it may hold nothing but shards."""
     names = [path.name for path in folder.iterdir()] if folder.exists() else []
-    foreign = [
-        name for name in names if not OWN_FILE.fullmatch(name) and name not in (".DS_Store", "Thumbs.db")
-    ]
+    foreign = [name for name in names if not OWN_FILE.fullmatch(name) and name not in (".DS_Store", "Thumbs.db")]
     if foreign or (names and MANIFEST not in names and any(name.endswith(".tar") for name in names)):
-        raise InputError(
-            f"{folder} holds other files, such as {min(foreign or names)}. Choose an empty folder."
-        )
+        raise InputError(f"{folder} holds other files, such as {min(foreign or names)}. Choose an empty folder.")
     if MANIFEST not in names:
         return {}
     manifest = read_json(folder / MANIFEST)
@@ -172,7 +158,7 @@ def _intact(folder: Path) -> bool:
     return all(_hash(folder / shard_name(n)) == s["sha256"] for n, s in enumerate(shards.manifest["shards"]))
 
 
-def _fingerprint(samples: list[Sample], root: Path, describe_file: Any) -> str:
+def _fingerprint(samples: list[Sample], root: Path, describe_file: Callable[[Path], Any]) -> str:
     def describe(sample: Sample) -> list[Any]:
         path = root / sample.name
         try:
@@ -180,16 +166,7 @@ def _fingerprint(samples: list[Sample], root: Path, describe_file: Any) -> str:
         except OSError:  # reported when the image is stored
             file = None
         gaps = None if sample.gaps is None else sample.gaps.tolist()
-        return [
-            sample.name,
-            sample.subject,
-            sample.side,
-            sample.session,
-            sample.device,
-            gaps,
-            sample.problem,
-            file,
-        ]
+        return [sample.name, sample.subject, sample.side, sample.session, sample.device, gaps, sample.problem, file]
 
     if describe_file is _size_and_time:
         return _digest(sorted(map(describe, samples)))

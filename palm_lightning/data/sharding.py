@@ -43,7 +43,8 @@ def write_shards(
         "devices": _distinct([sample.device for sample in samples]),
     }
     numbers = {key: {name: number for number, name in enumerate(names)} for key, names in lists.items()}
-    index, names = np.zeros(len(samples), INDEX_ROW), []
+    index = np.zeros(len(samples), INDEX_ROW)
+    names: list[str] = []
     left_out, grey = [], True
     with closing(_Tars(folder, shard_samples)) as tars:
         for sample, stored in zip(samples, _store_all(samples, storing), strict=True):
@@ -76,7 +77,7 @@ def write_shards(
         "side": int(index["size"].max()),
         "channels": 1 if grey else 3,
         "shards": tars.describe(),
-        "crc": {name: zlib.crc32(table) for name, table in tables.items()},
+        "crc": {name: zlib.crc32(table.tobytes()) for name, table in tables.items()},
         **lists,
         "left_out": sorted(left_out, key=lambda entry: natural(entry["name"])),
     }
@@ -118,9 +119,7 @@ class _Tars:
         for number, count in enumerate(self.counts):
             with (self.folder / shard_name(number)).open("rb") as tar:
                 digest = hashlib.file_digest(tar, "sha256").hexdigest()
-                shards.append(
-                    {"name": shard_name(number), "samples": count, "bytes": tar.tell(), "sha256": digest}
-                )
+                shards.append({"name": shard_name(number), "samples": count, "bytes": tar.tell(), "sha256": digest})
         return shards
 
 
@@ -158,9 +157,7 @@ def _require_usable(kept: int, left_out: list[dict[str, str]]) -> None:
         )
     if not kept:
         first = left_out[0]
-        raise InputError(
-            f"None of the {len(left_out):,} images is usable. {first['name']}: {first['reason']}."
-        )
+        raise InputError(f"None of the {len(left_out):,} images is usable. {first['name']}: {first['reason']}.")
 
 
 def _palm(sample: Sample) -> str:

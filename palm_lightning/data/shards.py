@@ -85,9 +85,7 @@ class Shards:
     def rows_of(self, subjects: Iterable[str], anonymous: bool = False) -> np.ndarray:
         """The rows of these people, and if asked those with no subject."""
         wanted = set(subjects)
-        return np.flatnonzero(
-            np.array([s in wanted for s in self.subjects] + [anonymous])[self.index["person"]]
-        )
+        return np.flatnonzero(np.array([s in wanted for s in self.subjects] + [anonymous])[self.index["person"]])
 
     def people_of(self, split: Split, name: str) -> list[str]:
         return self.subjects if name == "all" else split.assign(self.subjects)[name]
@@ -99,11 +97,7 @@ class Shards:
 
     def require(self, kind: str) -> "Shards":
         if self.kind != kind:
-            fix = (
-                "with a --locator, such as `labels`"
-                if kind == "rois"
-                else "from labelled photos, with no locator"
-            )
+            fix = "with a --locator, such as `labels`" if kind == "rois" else "from labelled photos, with no locator"
             raise InputError(f"{self.folder} holds {self.kind}, but {kind} are needed. Prepare shards {fix}.")
         return self
 
@@ -117,6 +111,4 @@ class Shards:
         return table
 
     def _damaged(self, name: str, what: str) -> InputError:
-        return InputError(
-            f"{self.folder / name} {what}. Copy it again, or run `palm-lightning prepare` again."
-        )
+        return InputError(f"{self.folder / name} {what}. Copy it again, or run `palm-lightning prepare` again.")

@@ -38,9 +38,7 @@ class Split:
         if self.fold is not None and not 0 <= self.fold <= FOLDS:
             raise InputError(f"The fold is {self.fold}; choose 1 to {FOLDS}.")
         if not (self.test_share > 0 and self.val_share >= 0 and self.test_share + self.val_share < 1):
-            raise InputError(
-                "test_share must be above 0, and with val_share it must leave people to train on."
-            )
+            raise InputError("test_share must be above 0, and with val_share it must leave people to train on.")
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Split":

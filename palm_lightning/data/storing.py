@@ -79,12 +79,8 @@ class Storing:
     def _keep_photo(self, photo: Photo, gaps: np.ndarray, stored: Stored) -> None:
         pixels = photo.within(PHOTO_SIDE)
         stored.size, stored.grey = (pixels.shape[1], pixels.shape[0]), photo.grey
-        stored.content = (
-            photo.content if stored.size == photo.size and photo.is_plain_jpeg else encode(pixels)
-        )
-        stored.gaps = rescale(
-            torch.from_numpy(gaps), torch.tensor(stored.size) / torch.tensor(photo.size)
-        ).numpy()
+        stored.content = photo.content if stored.size == photo.size and photo.is_plain_jpeg else encode(pixels)
+        stored.gaps = rescale(torch.from_numpy(gaps), torch.tensor(stored.size) / torch.tensor(photo.size)).numpy()
 
 
 def content_hash(content: bytes) -> int:

@@ -28,9 +28,7 @@ class Task:
     """One rank's batch, as a worker receives it."""
 
     items: np.ndarray  # N×2: which set, and the row in it
-    draws: tuple[Sequence[int], int] | None = (
-        None  # the step's seed, and this rank's start in the global batch
-    )
+    draws: tuple[Sequence[int], int] | None = None  # the step's seed, and this rank's start in the global batch
     padding: bool = False  # the samples only keep this rank in step with the others
 
 
@@ -72,9 +70,7 @@ class TrainingOrder:
             )
         if not len(self):
             count = sum(map(len, self.portions))
-            raise InputError(
-                f"{count} training images don't fill a batch of {self.batch_size}. Lower batch_size."
-            )
+            raise InputError(f"{count} training images don't fill a batch of {self.batch_size}. Lower batch_size.")
 
     def __len__(self) -> int:
         return sum(map(len, self.portions)) // self.batch_size
@@ -136,15 +132,11 @@ class Decoder(Dataset):
         if task.draws:
             seed, start = task.draws
             bits = np.random.PCG64(seed).advance(start * DRAWS_PER_SAMPLE)
-            batch["draws"] = torch.from_numpy(
-                np.random.Generator(bits).random((len(images), DRAWS_PER_SAMPLE))
-            ).float()
+            batch["draws"] = torch.from_numpy(np.random.Generator(bits).random((len(images), DRAWS_PER_SAMPLE))).float()
         return batch
 
 
-def batches(
-    decoder: Decoder, tasks: TrainingOrder | list[Task], workers: int = 0, pin: bool = False
-) -> DataLoader:
+def batches(decoder: Decoder, tasks: TrainingOrder | list[Task], workers: int = 0, pin: bool = False) -> DataLoader:
     options: dict[str, Any] = {"persistent_workers": True, "prefetch_factor": 4} if workers else {}
     return DataLoader(
         decoder,

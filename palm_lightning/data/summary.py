@@ -31,11 +31,7 @@ def summarise(shards: Shards, split: Split) -> str:
     for name, subjects in split.assign(shards.subjects).items():
         rows = shards.rows_of(subjects)
         line = f"  {name}: {_in_words(_counts(shards, rows))}"
-        if (
-            name != "train"
-            and shards.kind == "rois"
-            and (impostors := pair_counts(shards.index["palm"][rows])[1])
-        ):
+        if name != "train" and shards.kind == "rois" and (impostors := pair_counts(shards.index["palm"][rows])[1]):
             line += f"; {impostors:,} impostor pairs measure a FAR down to {1 / impostors:.1e}"
         lines.append(line)
     return "\n".join(lines + _left_out(shards))

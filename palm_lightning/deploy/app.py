@@ -46,10 +46,7 @@ Upload = Annotated[bytes, Depends(_body)]
 def create_app(palms: PalmVerifier, token: str | None = None, host: str = "127.0.0.1") -> FastAPI:
     app = FastAPI(openapi_url=None)  # the documentation pages would load scripts from elsewhere
     app.add_middleware(Guard, token=token, host=host)
-    decoding, deciding = (
-        threading.Semaphore(2),
-        threading.Lock(),
-    )  # two large photos at a time bound the memory
+    decoding, deciding = (threading.Semaphore(2), threading.Lock())  # two large photos at a time bound the memory
     by_name, by_client = FailureLimit(5), FailureLimit(20)
 
     def answer(status: int = 200, **content: Any) -> JSONResponse:
@@ -75,9 +72,7 @@ def create_app(palms: PalmVerifier, token: str | None = None, host: str = "127.0
                 by_name.fail(name)
                 by_client.fail(client)
         # Without the score, which would let a forger improve a fake step by step.
-        return answer(
-            **{key: value for key, value in asdict(decision).items() if key not in ("score", "threshold")}
-        )
+        return answer(**{key: value for key, value in asdict(decision).items() if key not in ("score", "threshold")})
 
     @app.post("/api/locate")
     def locate(content: Upload) -> JSONResponse:
@@ -96,9 +91,7 @@ def create_app(palms: PalmVerifier, token: str | None = None, host: str = "127.0
     @app.post("/api/palms")
     def enroll(enrolment: Enrolment) -> JSONResponse:
         with decoding:
-            photos = [
-                Photo(content, f"Photo {number}") for number, content in enumerate(enrolment.photos[:9], 1)
-            ]
+            photos = [Photo(content, f"Photo {number}") for number, content in enumerate(enrolment.photos[:9], 1)]
             palms.enroll(enrolment.name, photos, enrolment.hand, enrolment.replace)
         return answer(201, enrolled=True)
 

@@ -73,11 +73,7 @@ class Bundle:
             "calibrated": self.manifest["calibration"]["generated_data"],
         }
         stages = " and ".join(stage for stage, generated in reasons.items() if generated)
-        return (
-            f"This bundle was {stages} only on generated palms. Don't rely on it for real ones."
-            if stages
-            else None
-        )
+        return f"This bundle was {stages} only on generated palms. Don't rely on it for real ones." if stages else None
 
     def threshold(self, palms: int = 1) -> tuple[float, bool]:
         """The threshold for a search among this many palms, and whether it lies past the measured scores."""
@@ -86,9 +82,7 @@ class Bundle:
         # Each palm is another chance of a false accept, so they share the rate.
         wanted, measured = np.log10(max(1, palms) / calibration["far"]), -np.log10(fars)
         beyond = max(0.0, wanted - measured[-1] - 1e-9)
-        return float(np.interp(wanted, measured, thresholds) + beyond * calibration["per_decade"]), bool(
-            beyond
-        )
+        return float(np.interp(wanted, measured, thresholds) + beyond * calibration["per_decade"]), bool(beyond)
 
     def locate(self, photo: Pixels) -> Found:
         pixels, scale = _pixels(photo)
@@ -110,9 +104,7 @@ class Bundle:
             content = path.read_bytes()
             if hashlib.sha256(content).hexdigest() != self.manifest["sha256"][graph]:
                 raise InputError(f"{path} is damaged, or belongs to another bundle. Copy the bundle again.")
-            self._sessions[graph] = onnxruntime.InferenceSession(
-                content, self._options, ["CPUExecutionProvider"]
-            )
+            self._sessions[graph] = onnxruntime.InferenceSession(content, self._options, ["CPUExecutionProvider"])
         return self._sessions[graph].run(None, inputs)
 
     def _locate(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
@@ -126,9 +118,7 @@ def _pixels(photo: Pixels) -> tuple[np.ndarray, np.ndarray]:
     """RGB pixels, and the factors from their coordinates to the photo's."""
     if isinstance(photo, np.ndarray):
         if photo.dtype != np.uint8 or photo.ndim != 3 or photo.shape[2] != 3 or not photo.size:
-            raise InputError(
-                f"Pixels must be an H×W×3 uint8 array, not {photo.dtype} of shape {photo.shape}."
-            )
+            raise InputError(f"Pixels must be an H×W×3 uint8 array, not {photo.dtype} of shape {photo.shape}.")
         return photo, np.ones(2)
     photo = photo if isinstance(photo, Photo) else Photo.open(photo)
     pixels = photo.within(WORKING_SIDE)

@@ -37,9 +37,7 @@ class BundleMatcher(Matcher):
 
     def score(self, probes: Tensor, gallery: Tensor) -> Tensor:
         # In blocks, since a graph may hold many numbers for each pair.
-        rows = [
-            [self.bundle.score(a.numpy(), b.numpy()) for b in gallery.split(256)] for a in probes.split(32)
-        ]
+        rows = [[self.bundle.score(a.numpy(), b.numpy()) for b in gallery.split(256)] for a in probes.split(32)]
         return torch.from_numpy(np.block(rows))
 
 
@@ -109,7 +107,9 @@ def _attempts(matcher: BundleMatcher, bench: Bench, far: float) -> ScoreRecord:
     wanted = max(_ENOUGH_ATTEMPTS, 10 * len(enrolled) / len(np.unique(palms)) / far)
     probes = np.sort(random.permutation(len(rows))[: int(wanted / len(enrolled)) + 1])
 
-    gallery, genuine, impostors = both[enrolled.ravel(), 0], [], []
+    gallery = both[enrolled.ravel(), 0]
+    genuine: list[Pairs] = []
+    impostors: list[Pairs] = []
     for block in np.array_split(probes, -(-len(probes) // 256)):
         scores = (
             matcher.score(both[block].flatten(0, 1), gallery)
@@ -137,6 +137,4 @@ def _triples(images: np.ndarray) -> list[np.ndarray]:
     """Neighbouring images enrol together, as in one sitting. A palm with few keeps one back to probe."""
     if len(images) <= TEMPLATES_PER_PALM:
         return [np.resize(images[: max(1, len(images) - 1)], TEMPLATES_PER_PALM)]
-    return list(
-        images[: len(images) // TEMPLATES_PER_PALM * TEMPLATES_PER_PALM].reshape(-1, TEMPLATES_PER_PALM)
-    )
+    return list(images[: len(images) // TEMPLATES_PER_PALM * TEMPLATES_PER_PALM].reshape(-1, TEMPLATES_PER_PALM))

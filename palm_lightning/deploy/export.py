@@ -43,9 +43,7 @@ def export(
     run: Path, detector: str, out: Path, far: float, int8: bool, extra_format: str, shards: Path | None
 ) -> Bundle:
     if out.exists() and any(out.iterdir()):
-        raise InputError(
-            f"{out} is not empty, and a gallery may depend on it. Remove it, or choose another --out."
-        )
+        raise InputError(f"{out} is not empty, and a gallery may depend on it. Remove it, or choose another --out.")
     formats.require_format(extra_format)
     checkpoint, locator = Checkpoint(run), DetectorLocator(detector)
     matcher = trained_matcher(checkpoint)
@@ -54,9 +52,7 @@ def export(
     bench = _validation_bench(checkpoint, shards)
     require_support(bench, far)
     roi = replace(bench.shards.roi, size=matcher.backbone.size)
-    graphs = graphs_of(
-        locator.finder, matcher.to(memory_format=torch.contiguous_format), roi, _example_photo()
-    )  # type: ignore[call-overload]
+    graphs = graphs_of(locator.finder, matcher.to(memory_format=torch.contiguous_format), roi, _example_photo())  # type: ignore[call-overload]
 
     out.resolve().parent.mkdir(parents=True, exist_ok=True)
     with (
@@ -76,12 +72,8 @@ def export(
             manifest["checks"] = _check(bundle, graphs, matcher, bench)
             if int8:
                 manifest["checks"]["float32_eer"] = _eer(BundleMatcher(bundle), bench)
-                crops = bench.batches(
-                    np.random.default_rng(0).permutation(bench.rows("train"))[:256], "Quantising"
-                )
-                formats.quantise(
-                    folder / "encode.onnx", (BundleMatcher(bundle).as_input(rois) for rois, _ in crops)
-                )
+                crops = bench.batches(np.random.default_rng(0).permutation(bench.rows("train"))[:256], "Quantising")
+                formats.quantise(folder / "encode.onnx", (BundleMatcher(bundle).as_input(rois) for rois, _ in crops))
                 bundle = _opened(folder, manifest)
                 manifest["checks"]["int8_eer"] = _eer(BundleMatcher(bundle), bench)
             manifest["checks"] |= _write_extra(extra_format, graphs, folder)
@@ -99,7 +91,8 @@ def recalibrate(bundle: Bundle, bench: Bench, far: float) -> None:
     ours, theirs = bundle.manifest["roi"], bench.shards.roi
     if bench.shards.manifest["locator"] and (theirs.offset, theirs.side) != (ours["offset"], ours["side"]):
         raise InputError(
-            f"The bundle cuts other ROIs. Prepare the shards with --roi-offset {ours['offset']} --roi-side {ours['side']}."
+            f"The bundle cuts other ROIs. Prepare the shards with "
+            f"--roi-offset {ours['offset']} --roi-side {ours['side']}."
         )
     bundle.manifest["calibration"] = calibrate(BundleMatcher(bundle), bench, far)
     write_json(bundle.folder / MANIFEST, bundle.manifest)
@@ -116,7 +109,8 @@ def summary(bundle: Bundle) -> str:
     calibration, checks = bundle.manifest["calibration"], bundle.manifest["checks"]
     lines = [
         f"{bundle.folder}: threshold {calibration['threshold']:.4f} for FAR {calibration['far']:g}, at the safe end of "
-        f"its interval. It accepts {percent(calibration['tar'])} of the {calibration['people']} calibration people's own attempts."
+        f"its interval. It accepts {percent(calibration['tar'])} of the "
+        f"{calibration['people']} calibration people's own attempts."
     ]
     if "int8_eer" in checks:
         lines.append(
@@ -128,14 +122,10 @@ def summary(bundle: Bundle) -> str:
 def _validation_bench(checkpoint: Checkpoint, folder: Path | None) -> Bench:
     record = checkpoint.record
     if folder is None and not Path(record["shards"]).exists():
-        raise InputError(
-            f"The run's shards are no longer in {record['shards']}. Give their folder as --data."
-        )
+        raise InputError(f"The run's shards are no longer in {record['shards']}. Give their folder as --data.")
     shards = Shards(folder or record["shards"]).require("rois")
     if shards.manifest["source_digest"] != record["data"]["source_digest"]:
-        raise InputError(
-            f"{shards.folder} holds other data than the run's. Give the run's own shards as --data."
-        )
+        raise InputError(f"{shards.folder} holds other data than the run's. Give the run's own shards as --data.")
     split = Split.of(record["config"]["data"])
     return Bench(shards, split, "val" if shards.people_of(split, "val") else "test")
 
@@ -143,15 +133,11 @@ def _validation_bench(checkpoint: Checkpoint, folder: Path | None) -> Bench:
 def _example_photo() -> torch.Tensor:
     """A generated hand, so that the test vectors hold nobody's palm."""
     photos = (render_hand(0, 0, 0, shot) for shot in range(99))
-    pixels = next(
-        pixels for pixels, gaps in photos if pixels.shape[:2] == (384, 288) and np.isfinite(gaps).all()
-    )
+    pixels = next(pixels for pixels, gaps in photos if pixels.shape[:2] == (384, 288) and np.isfinite(gaps).all())
     return torch.from_numpy(cv2.resize(pixels, EXAMPLE_SIZE))
 
 
-def _describe(
-    run: Path, checkpoint: Checkpoint, locator: DetectorLocator, roi: Roi, int8: bool
-) -> dict[str, Any]:
+def _describe(run: Path, checkpoint: Checkpoint, locator: DetectorLocator, roi: Roi, int8: bool) -> dict[str, Any]:
     record, results = checkpoint.record, Run(run).metrics
     return {
         "format": FORMAT,
@@ -168,9 +154,7 @@ def _describe(
 
 
 def _opened(folder: Path, manifest: dict[str, Any]) -> Bundle:
-    hashes = {
-        path.stem: hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted(folder.glob("*.onnx"))
-    }
+    hashes = {path.stem: hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted(folder.glob("*.onnx"))}
     weights = hashlib.sha256(json.dumps([hashes["encode"], manifest["roi"]]).encode()).hexdigest()[:32]
     write_json(folder / MANIFEST, manifest | {"sha256": hashes, "weights": weights})
     return Bundle(folder, torch.get_num_threads())
@@ -184,9 +168,7 @@ def _check(bundle: Bundle, graphs: dict[str, Graph], matcher: NetworkMatcher, be
     found, _, _, found_status = bundle.run("locate", pixels=pixels.numpy())
     (rois,) = bundle.run("crop", pixels=pixels.numpy(), frame=frame.numpy())
     real = next(bench.batches(bench.rows(bench.part), "Checking"))[0]
-    ours, theirs = (
-        each.score(each.encode(real), each.encode(real)) for each in (matcher, BundleMatcher(bundle))
-    )
+    ours, theirs = (each.score(each.encode(real), each.encode(real)) for each in (matcher, BundleMatcher(bundle)))
     differences = {
         "frame_pixels": float(np.abs(found - frame.numpy()).max()) if status == 0 else 0.0,
         "roi_mean": float(np.abs(rois - graphs["crop"].module(pixels, frame).numpy()).mean()),
@@ -195,9 +177,7 @@ def _check(bundle: Bundle, graphs: dict[str, Graph], matcher: NetworkMatcher, be
     if found_status != status.numpy() or not all(
         value <= limit for value, limit in zip(differences.values(), (0.5, 1e-3, SCORE_TOLERANCE))
     ):
-        raise InputError(
-            f"The exported graphs differ from PyTorch ({differences}), so no bundle was written."
-        )
+        raise InputError(f"The exported graphs differ from PyTorch ({differences}), so no bundle was written.")
     return {"largest_difference_from_pytorch": differences}
 
 
@@ -222,9 +202,7 @@ def _write_extra(name: str, graphs: dict[str, Graph], folder: Path) -> dict[str,
         if not difference <= (
             0.5 if step == "locate" else 10 * SCORE_TOLERANCE if step == "encode" else SCORE_TOLERANCE
         ):
-            raise InputError(
-                f"ExecuTorch's {step} differs from PyTorch by {difference:.3g}, so no bundle was written."
-            )
+            raise InputError(f"ExecuTorch's {step} differs from PyTorch by {difference:.3g}, so no bundle was written.")
     return {name: "run on the test vectors, and equal to PyTorch"}
 
 

@@ -31,7 +31,7 @@ def write_onnx(graph: Graph, path: Path) -> None:
         verbose=False,
     )
     assert program is not None
-    model = program.model_proto
+    model: Any = program.model_proto
     # The exporter notes each node's source file, which would ship this machine's paths.
     for item in (
         model,
@@ -68,9 +68,7 @@ def write_executorch(graph: Graph, path: Path) -> list[Tensor]:
     from executorch.runtime import Runtime
 
     inputs = tuple(example.contiguous() for example in graph.inputs.values())
-    lowered = to_edge_transform_and_lower(
-        torch.export.export(graph.module, inputs), partitioner=[XnnpackPartitioner()]
-    )
+    lowered = to_edge_transform_and_lower(torch.export.export(graph.module, inputs), partitioner=[XnnpackPartitioner()])
     path.write_bytes(lowered.to_executorch().buffer)
     program = Runtime.get().load_program(path)
     return [output.clone() for output in program.load_method("forward").execute(inputs)]
@@ -80,8 +78,10 @@ def write_coreml(graph: Graph, path: Path) -> None:
     """With the examples' shapes fixed. Core ML has no 8-bit tensors, so those become float32."""
     import coremltools
 
+    aten = torch.ops.aten
+    unsupported = {aten.__and__.Tensor: torch.logical_and}
     inputs = tuple(example.float() for example in graph.inputs.values())
-    program = torch.export.export(graph.module, inputs).run_decompositions({})
+    program = torch.export.export(graph.module, inputs).run_decompositions(unsupported)
     coremltools.convert(
         program,
         outputs=[coremltools.TensorType(name) for name in graph.outputs],

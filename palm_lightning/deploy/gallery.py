@@ -69,9 +69,7 @@ class Gallery:
                     "compared with this one's. Use that bundle, or enrol everyone again in a new gallery."
                 )
 
-    def add(
-        self, name: str, hand: str, templates: np.ndarray, embeddings: np.ndarray, replace: bool = False
-    ) -> None:
+    def add(self, name: str, hand: str, templates: np.ndarray, embeddings: np.ndarray, replace: bool = False) -> None:
         name = checked_name(name)
         if hand not in HANDS:
             raise InputError(f"The hand is {hand!r}; choose left or right.")
@@ -111,9 +109,7 @@ class Gallery:
 
     def embeddings_after(self, last_id: int) -> Iterator[tuple[int, np.ndarray]]:
         with self._transaction() as database:
-            rows = database.execute(
-                "SELECT id, count, embeddings FROM palms WHERE id > ? ORDER BY id", [last_id]
-            )
+            rows = database.execute("SELECT id, count, embeddings FROM palms WHERE id > ? ORDER BY id", [last_id])
             for number, count, content in rows:
                 yield number, np.frombuffer(content, "<f4").reshape(count, -1)
 

@@ -37,9 +37,7 @@ class Crop(nn.Module):
 
     def forward(self, pixels: Tensor, frame: Tensor) -> Tensor:
         """The ROI and its mirror image."""
-        roi = sample(
-            pixels[None], self.roi.transform(frame)[None], self.roi.size, oversample=3, black_outside=False
-        )
+        roi = sample(pixels[None], self.roi.transform(frame)[None], self.roi.size, oversample=3, black_outside=False)
         return torch.cat([roi, roi.flip(-1)])
 
 
@@ -78,9 +76,7 @@ def graphs_of(finder: HandFinder, matcher: NetworkMatcher, roi: Roi, pixels: Ten
     templates = encode(rois)[0]
     pair = {"probes": templates, "gallery": templates[[0, 1, 0]]}
     return {
-        "locate": Graph(
-            locate, {"pixels": pixels}, {"pixels": (0, 1)}, ("frame", "corners", "confidence", "status")
-        ),
+        "locate": Graph(locate, {"pixels": pixels}, {"pixels": (0, 1)}, ("frame", "corners", "confidence", "status")),
         "crop": Graph(crop.eval(), {"pixels": pixels, "frame": frame}, {"pixels": (0, 1)}, ("rois",)),
         "encode": Graph(encode, {"rois": rois}, {"rois": (0,)}, ("templates", "embeddings")),
         "score": Graph(Score(matcher).eval(), pair, dict.fromkeys(pair, (0,)), ("scores",)),

@@ -38,11 +38,7 @@ class Guard:
     def _refusal(self, path: str, headers: Headers) -> tuple[int, str] | None:
         host = headers.get("host", "")
         # Another site can point its own name at 127.0.0.1, and would then count as the same origin.
-        if (
-            not self.token
-            and host.rpartition(":")[0].strip("[]") not in self.hosts
-            and host not in self.hosts
-        ):
+        if not self.token and host.rpartition(":")[0].strip("[]") not in self.hosts and host not in self.hosts:
             return 403, "This server answers only as localhost."
         if not path.startswith("/api/"):
             return None

@@ -22,13 +22,9 @@ def serve(
     palms: PalmVerifier, host: str, port: int, token: str | None, certificate: Path | None, key: Path | None
 ) -> None:
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
-        raise InputError(
-            f"Can't listen on {host}, port {port} ({error}). Choose another --host or --port."
-        ) from error
+        raise InputError(f"Can't listen on {host}, port {port} ({error}). Choose another --host or --port.") from error
     bound, port = listener.getsockname()[:2]
     address, lines = ipaddress.ip_address(bound), []
     shown = socket.gethostname() if address.is_unspecified else f"[{host}]" if ":" in host else host
@@ -38,9 +34,7 @@ def serve(
         if not address.is_loopback and not certificate:
             certificate = Path(private, "server.pem")
             fingerprint = write_self_signed(certificate, shown)
-            lines.append(
-                f"The certificate is self-signed, so the browser will ask. Its SHA-256 is {fingerprint}."
-            )
+            lines.append(f"The certificate is self-signed, so the browser will ask. Its SHA-256 is {fingerprint}.")
         config = uvicorn.Config(
             create_app(palms, token, host),
             ssl_certfile=certificate,
@@ -54,14 +48,11 @@ def serve(
         except ssl.SSLError as error:
             raise InputError(f"{certificate} and its key are not a usable PEM pair ({error}).") from error
     # After the #, the token stays out of requests' addresses and of logs.
-    lines.insert(
-        0, f"Open {'https' if certificate else 'http'}://{shown}:{port}/{f'#{token}' if token else ''}"
-    )
+    lines.insert(0, f"Open {'https' if certificate else 'http'}://{shown}:{port}/{f'#{token}' if token else ''}")
     if address.is_unspecified:
         lines.append(f"If the phone doesn't know {shown}, use this machine's address on the network instead.")
     lines += filter(
-        None,
-        [palms.bundle.warning, "There is no liveness detection: a picture of an enrolled palm is accepted."],
+        None, [palms.bundle.warning, "There is no liveness detection: a picture of an enrolled palm is accepted."]
     )
     print("\n".join(lines), flush=True)
     uvicorn.Server(config).run([listener])

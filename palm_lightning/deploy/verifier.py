@@ -37,9 +37,7 @@ class PalmVerifier:
         self.gallery = Gallery(gallery, self.bundle.weights, create)
         self._shortlist = _Shortlist(self.gallery)
 
-    def enroll(
-        self, name: str, photos: Sequence[Pixels], hand: str = "unspecified", replace: bool = False
-    ) -> None:
+    def enroll(self, name: str, photos: Sequence[Pixels], hand: str = "unspecified", replace: bool = False) -> None:
         """Stores all of the photos' templates, or raises and stores nothing."""
         checked_name(name)
         if not 1 <= len(photos) <= TEMPLATES_PER_PALM:
@@ -103,9 +101,7 @@ class _Shortlist:
             return ids, len(ids)
         with self.lock:
             self._refresh(ids)
-            likeliest = self.owners[
-                np.argsort(-(probes @ self.embeddings.T).max(0))[: TEMPLATES_PER_PALM * SHORTLIST]
-            ]
+            likeliest = self.owners[np.argsort(-(probes @ self.embeddings.T).max(0))[: TEMPLATES_PER_PALM * SHORTLIST]]
         return list(dict.fromkeys(likeliest.tolist()))[:SHORTLIST], len(ids)
 
     def _refresh(self, ids: list[int]) -> None:

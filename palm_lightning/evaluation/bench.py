@@ -59,13 +59,10 @@ class Bench:
             rois = batch["images"].float()
             if self.noise_variance:  # seeded by the image, so that every matcher sees the same noise
                 noise = [
-                    np.random.default_rng(row).standard_normal(rois.shape[2:], np.float32)
-                    for row in task.items[:, 1]
+                    np.random.default_rng(row).standard_normal(rois.shape[2:], np.float32) for row in task.items[:, 1]
                 ]
                 rois = (
-                    (rois + self.noise_variance**0.5 * torch.from_numpy(np.stack(noise))[:, None])
-                    .round()
-                    .clamp(0, 255)
+                    (rois + self.noise_variance**0.5 * torch.from_numpy(np.stack(noise))[:, None]).round().clamp(0, 255)
                 )
             yield (rois / 255).to(self.device), batch["palm"]
 

@@ -35,9 +35,7 @@ class Pairs:
     @staticmethod
     def join(parts: list["Pairs"]) -> "Pairs":
         parts = [Pairs(np.empty(0, np.float32), np.empty(0, np.int32), np.empty(0, np.int32)), *parts]
-        return Pairs(
-            *(np.concatenate([getattr(part, key) for part in parts]) for key in ("scores", "rows", "columns"))
-        )
+        return Pairs(*(np.concatenate([getattr(part, key) for part in parts]) for key in ("scores", "rows", "columns")))
 
 
 @dataclass(frozen=True)
@@ -79,9 +77,7 @@ class Comparison:
     @property
     def impostor_count(self) -> int:
         probes = len(self.probes)
-        return (probes * (probes - 1) // 2 if self.all_pairs else probes * len(self.gallery)) - len(
-            self.genuine
-        )
+        return (probes * (probes - 1) // 2 if self.all_pairs else probes * len(self.gallery)) - len(self.genuine)
 
     def tiles(self) -> Iterator[Tile]:
         """Row by row."""
@@ -102,9 +98,7 @@ class Comparison:
         with torch.no_grad(), torch.autocast(self.probes.device.type, enabled=False):
             block = self.score(self.probes[rows], self.gallery[columns]).float().contiguous()
         if not block.sum().isfinite():
-            raise InputError(
-                "The matcher gave scores that are not finite. If it was trained, lower its learning rate."
-            )
+            raise InputError("The matcher gave scores that are not finite. If it was trained, lower its learning rate.")
         scores, genuine = block.cpu().numpy(), Pairs.join([])
         if self._may_match(rows, columns):
             same = self.probe_palms[rows, None] == self.gallery_palms[columns]

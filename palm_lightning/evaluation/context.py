@@ -29,13 +29,9 @@ def caveats(metrics: dict[str, Any]) -> list[str]:
     if metrics.get("failed_to_acquire"):
         notes.append(f"{metrics['failed_to_acquire']:,} images gave no sample, and are in no figure.")
     if metrics.get("images_outside_protocol"):
-        notes.append(
-            f"{metrics['images_outside_protocol']:,} images name no session or device, and are in no figure."
-        )
+        notes.append(f"{metrics['images_outside_protocol']:,} images name no session or device, and are in no figure.")
     if metrics.get("no_validation_set"):
-        notes.append(
-            "There is no validation set: the per-epoch figures and the threshold come from the test people."
-        )
+        notes.append("There is no validation set: the per-epoch figures and the threshold come from the test people.")
     if metrics.get("generated_data"):
         notes.append("These palms are generated. The figures say nothing about real ones.")
     return notes

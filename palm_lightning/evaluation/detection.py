@@ -50,9 +50,7 @@ def average_precision(found: list[dict[str, Tensor]], true: list[dict[str, Tenso
     )
     metric.update(found, true)
     precision = metric.compute()["precision"][0, :, :, 0, -1].clamp(min=0).mean(0).tolist()
-    return {f"ap_{name}": value for name, value in zip(CLASSES, precision)} | {
-        "map": float(np.mean(precision))
-    }
+    return {f"ap_{name}": value for name, value in zip(CLASSES, precision)} | {"map": float(np.mean(precision))}
 
 
 def miss_rate_curve(

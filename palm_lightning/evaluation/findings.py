@@ -24,9 +24,7 @@ def worst_pairs(record: ScoreRecord, trial: Trial) -> list[dict[str, Any]]:
     ]
 
 
-def by_condition(
-    record: ScoreRecord, shards: Shards, trial: Trial, threshold: float | None
-) -> list[dict[str, Any]]:
+def by_condition(record: ScoreRecord, shards: Shards, trial: Trial, threshold: float | None) -> list[dict[str, Any]]:
     """For each pairing of sessions and of devices: the EER, and the rates at one shared threshold."""
     found, weights = [], np.diff(record.accepted, prepend=0)
     for label in ("session", "device"):
@@ -53,24 +51,19 @@ def by_condition(
         for name, (genuine, impostor) in groups.items():
             if genuine.any() and impostor.any():
                 rates = _rates(
-                    record.genuine.scores[genuine],
-                    record.impostors.scores[impostor],
-                    weights[impostor],
-                    threshold,
+                    record.genuine.scores[genuine], record.impostors.scores[impostor], weights[impostor], threshold
                 )
                 found.append({"condition": name, **rates})
     return found
 
 
-def _rates(
-    genuine: np.ndarray, falling: np.ndarray, weights: np.ndarray, threshold: float | None
-) -> dict[str, Any]:
+def _rates(genuine: np.ndarray, falling: np.ndarray, weights: np.ndarray, threshold: float | None) -> dict[str, Any]:
     genuine, accepted = np.sort(genuine), np.append(0, weights.cumsum()) / weights.sum()
 
     def at(thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return accepted[np.searchsorted(-falling, -thresholds, "right")], np.searchsorted(
-            genuine, thresholds
-        ) / len(genuine)
+        return accepted[np.searchsorted(-falling, -thresholds, "right")], np.searchsorted(genuine, thresholds) / len(
+            genuine
+        )
 
     rates = {
         "genuine_pairs": len(genuine),
@@ -86,13 +79,9 @@ def suspects(record: ScoreRecord, shards: Shards, trial: Trial, perfect: float) 
     """Likely label errors and duplicates. `perfect` is an image's score with itself."""
     typical = float(np.median(record.genuine.scores))
     # Halfway between a typical impostor and a typical genuine pair: more like the one than the other.
-    alike = (
-        typical + float(record.impostors.scores[np.searchsorted(record.accepted, record.impostor_count / 2)])
-    ) / 2
+    alike = (typical + float(record.impostors.scores[np.searchsorted(record.accepted, record.impostor_count / 2)])) / 2
     exact = record.impostors[: record.exact]
-    genuine, lookalikes = (
-        _both_ways(pairs, trial) for pairs in (record.genuine, exact[exact.scores >= alike])
-    )
+    genuine, lookalikes = (_both_ways(pairs, trial) for pairs in (record.genuine, exact[exact.scores >= alike]))
     copies = [pairs[pairs.scores > typical + 0.9 * (perfect - typical)] for pairs in (genuine, lookalikes)]
     return [
         *_misfiled_images(shards, trial, genuine, lookalikes, alike)[:SHOWN],
@@ -143,7 +132,7 @@ def _misfiled_images(
                 rows.append(next(other for other in others if palms[other] == palm))
         kind = "wrong palm" if rows[1:] else "odd image"
         found.append(
-            (-share, {"kind": kind, "finding": f"{shards.name(row)} {finding}", "rows": list(map(int, rows))})
+            (-share, {"kind": kind, "finding": f"{shards.name(int(row))} {finding}", "rows": list(map(int, rows))})
         )
     return [suspect for _, suspect in sorted(found, key=lambda item: item[0])]
 
@@ -155,13 +144,12 @@ def _split_palms(shards: Shards, trial: Trial, lookalikes: Pairs) -> list[dict[s
         palms[pairs.rows] * len(names) + palms[pairs.columns], return_index=True, return_counts=True
     )
     (first, second), (probes, enrolled) = np.divmod(keys, len(names)), _sizes(shards, trial)
-    compared = (
-        probes[first] * enrolled[second] + (trial.gallery is not None) * probes[second] * enrolled[first]
-    )
+    compared = probes[first] * enrolled[second] + (trial.gallery is not None) * probes[second] * enrolled[first]
     return [
         {
             "kind": "one palm, two names",
-            "finding": f"{names[first[index]]} and {names[second[index]]} look like one palm in {counts[index]} of their {compared[index]} pairs",
+            "finding": f"{names[first[index]]} and {names[second[index]]} look like one palm in "
+            f"{counts[index]} of their {compared[index]} pairs",
             "rows": [int(pairs.rows[examples[index]]), int(pairs.columns[examples[index]])],
         }
         for index in np.argsort(-counts / compared, kind="stable")[:SHOWN]

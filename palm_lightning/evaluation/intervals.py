@@ -11,13 +11,9 @@ RESAMPLES = 500
 _DETAIL = 4000  # pairs this close to the end of their list are all used; further in, ever fewer
 
 
-def intervals(
-    record: ScoreRecord, fars: dict[str, float] = FARS, ranks: np.ndarray | None = None
-) -> dict[str, Any]:
+def intervals(record: ScoreRecord, fars: dict[str, float] = FARS, ranks: np.ndarray | None = None) -> dict[str, Any]:
     """[low, high] for each figure of `metrics.json` that has a value."""
-    people, numbers = np.unique(
-        np.concatenate([record.probe_people, record.gallery_people]), return_inverse=True
-    )
+    people, numbers = np.unique(np.concatenate([record.probe_people, record.gallery_people]), return_inverse=True)
     if len(people) < 2:
         return {}
     probe_people, gallery_people = np.split(numbers, [len(record.probe_people)])
@@ -32,9 +28,7 @@ def intervals(
     thresholds = np.append(np.unique(np.concatenate([genuine.scores, impostors.scores])), np.float32(np.inf))
     rejected_at = np.searchsorted(genuine.scores, thresholds)
     accepted_at = np.searchsorted(-impostors.scores, -thresholds, side="right")
-    hits, probes = (
-        ((ranks == 1).sum(0), (ranks > 0).sum(0)) if ranks is not None else (np.zeros(0), np.zeros(0))
-    )
+    hits, probes = ((ranks == 1).sum(0), (ranks > 0).sum(0)) if ranks is not None else (np.zeros(0), np.zeros(0))
     sides = [(probe_people[pairs.rows], gallery_people[pairs.columns]) for pairs in (genuine, impostors)]
 
     found: dict[Any, list[float]] = {}
@@ -53,7 +47,7 @@ def intervals(
             "d_prime": _d_prime(genuine.scores, same, impostors.scores, other),
         }
         if probes.any() and (tried := probes @ copies[probe_people]):
-            figures["rank1"] = hits @ copies[probe_people] / tried
+            figures["rank1"] = float(hits @ copies[probe_people] / tried)
         for name, target in fars.items():
             threshold = just_above(impostors.scores[np.searchsorted(far, target, side="right") - 1])
             figures["threshold_at_far", name] = threshold

@@ -47,9 +47,7 @@ def cmc_plot(rates: Mapping[str, Sequence[float]]) -> Figure:
 
 def score_plot(record: ScoreRecord) -> Figure:
     figure, axes = _figure("Score", "Share of pairs")
-    edges = np.histogram_bin_edges(
-        np.concatenate([record.genuine.scores, record.impostors.scores]).astype(float), 80
-    )
+    edges = np.histogram_bin_edges(np.concatenate([record.genuine.scores, record.impostors.scores]).astype(float), 80)
     for name, scores, weights in (
         ("impostor", record.impostors.scores, np.diff(record.accepted, prepend=0) / record.impostor_count),
         ("genuine", record.genuine.scores, np.full(len(record.genuine), 1 / len(record.genuine))),
@@ -82,9 +80,7 @@ def _figure(x_label: str, y_label: str) -> tuple[Figure, Axes]:
 
 
 def _with_legend(figure: Figure, axes: Axes) -> Figure:
-    artists = [
-        artist for artist in (*axes.lines, *axes.patches) if not str(artist.get_label()).startswith("_child")
-    ]
+    artists = [artist for artist in (*axes.lines, *axes.patches) if not str(artist.get_label()).startswith("_child")]
     for text in axes.legend(artists, [str(artist.get_label()) for artist in artists]).get_texts():
         text.set_parse_math(False)  # names are the user's text, whatever dollar signs they hold
     return figure

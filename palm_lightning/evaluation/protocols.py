@@ -32,9 +32,7 @@ def trials(protocol: str, shards: Shards, rows: np.ndarray, k: int = 3) -> list[
     values = shards.index[label][rows]
     named = np.unique(values[values >= 0])
     if len(named) < 2:
-        raise InputError(
-            f"{protocol} needs images of two {label}s, and these name {len(named)}. Use all-pairs."
-        )
+        raise InputError(f"{protocol} needs images of two {label}s, and these name {len(named)}. Use all-pairs.")
     first = shards.manifest[f"{label}s"][named[0]]
     return [Trial(f"{label} {first} enrols", rows[values > named[0]], rows[values == named[0]])]
 
@@ -45,12 +43,7 @@ def selections(n: int, k: int) -> list[list[int]]:
     if k == 2 and n >= 4:
         return [[1, 1 + step], [2, 2 + step], [n - step - 1, n - 1], [n - step, n]]
     places = range(1, k + 1)
-    return [
-        [*places],
-        [n - k + i for i in places],
-        [i * step for i in places],
-        [n - i * step + 1 for i in places],
-    ]
+    return [[*places], [n - k + i for i in places], [i * step for i in places], [n - i * step + 1 for i in places]]
 
 
 def _k_sample(shards: Shards, rows: np.ndarray, k: int) -> list[Trial]:
@@ -61,6 +54,4 @@ def _k_sample(shards: Shards, rows: np.ndarray, k: int) -> list[Trial]:
     for start, size in zip(starts, sizes):
         for flags, chosen in zip(enrolled, selections(size, min(k, size))):
             flags[start + np.array(chosen) - 1] = True
-    return [
-        Trial(f"selection {number}", rows[~flags], rows[flags]) for number, flags in enumerate(enrolled, 1)
-    ]
+    return [Trial(f"selection {number}", rows[~flags], rows[flags]) for number, flags in enumerate(enrolled, 1)]

@@ -83,9 +83,7 @@ def error_rates(
         "impostor_pairs": total,
         "tar_at_far": tars,
         "threshold_at_far": thresholds,
-        "unmeasured": {
-            name: why_no_threshold(far, total) for name, far in fars.items() if name not in allowed
-        },
+        "unmeasured": {name: why_no_threshold(far, total) for name, far in fars.items() if name not in allowed},
     }
 
 

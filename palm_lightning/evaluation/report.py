@@ -36,8 +36,7 @@ class Table:
 
     def cells(self) -> list[list[str]]:
         return [
-            ["–" if cell is None else show(cell) for show, cell in zip(self.columns.values(), row)]
-            for row in self.rows
+            ["–" if cell is None else show(cell) for show, cell in zip(self.columns.values(), row)] for row in self.rows
         ]
 
 
@@ -66,9 +65,7 @@ def write_report(folder: Path, results: list[Result], shards: Shards | None, pic
         data=shards.folder.resolve().name if shards else None,
         metrics=results[0].metrics,
         notes=list(
-            dict.fromkeys(
-                ("" if alone else f"{r.name}: ") + note for r in results for note in caveats(r.metrics)
-            )
+            dict.fromkeys(("" if alone else f"{r.name}: ") + note for r in results for note in caveats(r.metrics))
         ),
         headline=headline(results),
         figures=[(captions[name], _svg(figure)) for name, figure in figures.items()],
@@ -79,8 +76,7 @@ def write_report(folder: Path, results: list[Result], shards: Shards | None, pic
     )
     write_text(folder / "report.html", html)
     write_json(
-        folder / "metrics.json",
-        results[0].metrics if alone else {"matchers": {r.name: r.metrics for r in results}},
+        folder / "metrics.json", results[0].metrics if alone else {"matchers": {r.name: r.metrics for r in results}}
     )
 
 
@@ -89,9 +85,7 @@ def headline(results: list[Result]) -> list[list[str]]:
     rows = [["", *(result.name for result in results)]]
     for label, show, values in _measures(results):
         cells = [
-            show(value) + (f" ({show(low)} to {show(high)})" if low is not None else "")
-            if value is not None
-            else "–"
+            show(value) + (f" ({show(low)} to {show(high)})" if low is not None else "") if value is not None else "–"
             for value, low, high in values
         ]
         rows.append([label, *cells])
@@ -127,9 +121,7 @@ def _tables(results: list[Result], shards: Shards | None) -> list[Table]:
     suspects = [(result, suspect) for result in results for suspect in result.suspects]
 
     def listed(key: str, *fields: str) -> list[list[Any]]:
-        return [
-            [r.name, *(entry[name] for name in fields)] for r in results for entry in r.metrics.get(key, [])
-        ]
+        return [[r.name, *(entry[name] for name in fields)] for r in results for entry in r.metrics.get(key, [])]
 
     return [
         Table(
@@ -154,14 +146,7 @@ def _tables(results: list[Result], shards: Shards | None) -> list[Table]:
             "conditions",
             "By session and device",
             f"TAR and FAR are at the whole test's threshold for FAR {results[0].metrics.get('conditions_far')}.",
-            {
-                "matcher": str,
-                "pairs": str,
-                "genuine pairs": "{:,}".format,
-                "EER": percent,
-                "TAR": percent,
-                "FAR": rate,
-            },
+            {"matcher": str, "pairs": str, "genuine pairs": "{:,}".format, "EER": percent, "TAR": percent, "FAR": rate},
             listed("conditions", "condition", "genuine_pairs", "eer", "tar", "far"),
         ),
         Table(
@@ -177,11 +162,7 @@ def _tables(results: list[Result], shards: Shards | None) -> list[Table]:
             "The worst pairs",
             "The lowest genuine scores and the highest impostor scores.",
             {"matcher": str, "kind": str, "score": "{:.4f}".format, "probe": str, "gallery": str},
-            [
-                [r.name, pair["kind"], pair["score"], *map(shards.name, pair["rows"])]
-                for r, pair in worst
-                if shards
-            ],
+            [[r.name, pair["kind"], pair["score"], *map(shards.name, pair["rows"])] for r, pair in worst if shards],
             [pair["rows"] for _, pair in worst],
         ),
     ]

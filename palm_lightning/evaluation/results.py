@@ -54,14 +54,10 @@ def evaluate(
     perfect = float(matcher.score(comparison.probes[:8], comparison.probes[:8]).diagonal().mean())
     del comparison
 
-    metrics = measured[0]
+    metrics: dict[str, Any] = measured[0]
     if len(measured) > 1:
         metrics = measured[0] | {key: mean_of([each[key] for each in measured]) for key in _AVERAGED}
-        metrics |= {
-            "trial": f"mean of {len(measured)} selections",
-            "spread": spread_of(measured),
-            "trials": measured,
-        }
+        metrics |= {"trial": f"mean of {len(measured)} selections", "spread": spread_of(measured), "trials": measured}
     metrics = metrics | context_of(shards, bench.people(bench.part), matcher.trained_on)
     metrics |= {
         "matcher": name,
@@ -71,14 +67,9 @@ def evaluate(
     }
     metrics["images_outside_protocol"] = metrics["images"] - len(np.union1d(trial.probes, trial.enrolled))
     far = next((far for far in ("1e-4", "1e-3", "1e-2") if record.threshold(FARS[far]) is not None), "1e-1")
-    metrics |= {
-        "conditions_far": far,
-        "conditions": by_condition(record, shards, trial, record.threshold(FARS[far])),
-    }
+    metrics |= {"conditions_far": far, "conditions": by_condition(record, shards, trial, record.threshold(FARS[far]))}
     if validation := _validation_trial(bench):
-        held_out = _record(
-            bench, bench.compare(matcher, templates("val", trial), "val", validation), validation
-        )
+        held_out = _record(bench, bench.compare(matcher, templates("val", trial), "val", validation), validation)
         metrics["validation_thresholds"] = transfer(held_out, record)
     found = suspects(record, shards, trial, perfect)
     metrics["suspects"] = [{"kind": suspect["kind"], "finding": suspect["finding"]} for suspect in found]
@@ -111,20 +102,13 @@ def mean_of(values: Sequence[Any]) -> Any:
         return None
     if isinstance(values[0], dict):
         return {key: mean_of([value.get(key) for value in values]) for key in values[0]}
-    return (
-        [mean_of(items) for items in zip(*values)] if isinstance(values[0], list) else float(np.mean(values))
-    )
+    return [mean_of(items) for items in zip(*values)] if isinstance(values[0], list) else float(np.mean(values))
 
 
-def spread_of(
-    results: Sequence[dict[str, Any]], keys: Sequence[str] = ("eer", "rank1", "d_prime")
-) -> dict[str, Any]:
+def spread_of(results: Sequence[dict[str, Any]], keys: Sequence[str] = ("eer", "rank1", "d_prime")) -> dict[str, Any]:
     """Sample standard deviations."""
     columns = {key: [result.get(key) for result in results] for key in keys}
-    return {
-        key: None if None in values else float(np.std(np.array(values), ddof=1))
-        for key, values in columns.items()
-    }
+    return {key: None if None in values else float(np.std(np.array(values), ddof=1)) for key, values in columns.items()}
 
 
 def _ranks_and_intervals(comparison: Comparison, record: ScoreRecord) -> dict[str, Any]:

@@ -28,19 +28,9 @@ def export_scores(path: Path, comparison: Comparison, shards: Shards, trial: Tri
 
     def lines() -> Iterator[tuple[Any, ...]]:
         for tile in comparison.tiles():
-            for genuine, pairs in (
-                (1, tile.genuine),
-                (0, tile.pairs(np.flatnonzero(tile.impostors > -np.inf))),
-            ):
+            for genuine, pairs in ((1, tile.genuine), (0, tile.pairs(np.flatnonzero(tile.impostors > -np.inf)))):
                 for score, row, column in zip(pairs.scores, pairs.rows.tolist(), pairs.columns.tolist()):
-                    yield (
-                        score,
-                        genuine,
-                        probes[row][0],
-                        gallery[column][0],
-                        probes[row][1],
-                        gallery[column][1],
-                    )
+                    yield (score, genuine, probes[row][0], gallery[column][0], probes[row][1], gallery[column][1])
 
     write_table(path, COLUMNS, lines())
 
@@ -54,9 +44,7 @@ def read_scores(path: Path) -> ScoreRecord:
         if score is None or abs(score) > _LARGEST:
             raise row.error("the score is empty" if score is None else "the score is too large for a float32")
         if genuine is None:
-            raise row.error(
-                f"genuine is {row.text('genuine')!r}; write 1 for the same palm, and 0 for another"
-            )
+            raise row.error(f"genuine is {row.text('genuine')!r}; write 1 for the same palm, and 0 for another")
         scores.append(score)
         flags.append(genuine)
         probes.append(people.setdefault(row.text("probe_subject"), len(people)))
@@ -64,9 +52,7 @@ def read_scores(path: Path) -> ScoreRecord:
     pairs, is_genuine = Pairs(np.array(scores), np.array(probes), np.array(gallery)), np.array(flags, bool)
     same, other = pairs[is_genuine], pairs[~is_genuine]
     if not len(same) or not len(other):
-        raise InputError(
-            f"{path} has {len(same):,} genuine and {len(other):,} impostor scores. Both are needed."
-        )
+        raise InputError(f"{path} has {len(same):,} genuine and {len(other):,} impostor scores. Both are needed.")
     # Without every pair's people, all count as one person, whom there is no resampling.
     numbers = np.arange(len(people)) * ("" not in people)
     return ScoreRecord(same, other[np.argsort(-other.scores)], len(other), len(other), numbers, numbers)

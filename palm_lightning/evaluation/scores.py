@@ -33,9 +33,7 @@ class ScoreRecord:
     gallery_people: np.ndarray
 
     @classmethod
-    def of(
-        cls, comparison: Comparison, probe_people: np.ndarray, gallery_people: np.ndarray
-    ) -> "ScoreRecord":
+    def of(cls, comparison: Comparison, probe_people: np.ndarray, gallery_people: np.ndarray) -> "ScoreRecord":
         total, random = comparison.impostor_count, np.random.default_rng(0)
         highest, sampled, floor = [], [], np.float32(-np.inf)
         for tile in comparison.tiles():
@@ -69,14 +67,13 @@ class ScoreRecord:
         return np.where(count > 0, self.accepted[count - 1], 0) / self.impostor_count
 
     def tar(self, thresholds: np.ndarray | float) -> np.ndarray:
-        return 1 - np.searchsorted(np.sort(self.genuine.scores), np.float32(thresholds)) / len(self.genuine)
+        rejected = np.searchsorted(np.sort(self.genuine.scores), np.float32(thresholds))
+        return 1 - np.asarray(rejected) / len(self.genuine)
 
     def curve(self, points: int = 400) -> tuple[np.ndarray, np.ndarray]:
         """FAR and FRR at rising thresholds, dense where either is small."""
         ends = (self.impostors.scores, np.sort(self.genuine.scores))
-        steps = np.concatenate(
-            [scores[np.geomspace(1, len(scores), points).astype(int) - 1] for scores in ends]
-        )
+        steps = np.concatenate([scores[np.geomspace(1, len(scores), points).astype(int) - 1] for scores in ends])
         thresholds = np.unique(np.concatenate([steps, np.nextafter(steps, np.float32(np.inf))]))
         return self.far(thresholds), 1 - self.tar(thresholds)
 
@@ -86,9 +83,7 @@ class ScoreRecord:
             for kind in ("genuine", "impostors")
             for key, value in vars(getattr(self, kind)).items()
         }
-        arrays |= {
-            key: getattr(self, key) for key in ("exact", "impostor_count", "probe_people", "gallery_people")
-        }
+        arrays |= {key: getattr(self, key) for key in ("exact", "impostor_count", "probe_people", "gallery_people")}
         with replacing(path) as partial:
             np.savez(partial, format=FORMAT, **arrays)
 
@@ -104,9 +99,7 @@ class ScoreRecord:
                 counts = int(stored["exact"]), int(stored["impostor_count"])
                 return cls(genuine, impostors, *counts, stored["probe_people"], stored["gallery_people"])
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise InputError(
-                f"{path} is damaged. Run the run's `fit` command again to rewrite it."
-            ) from error
+            raise InputError(f"{path} is damaged. Run the run's `fit` command again to rewrite it.") from error
 
 
 def _highest(pairs: Pairs) -> Pairs:

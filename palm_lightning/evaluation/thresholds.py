@@ -25,18 +25,14 @@ def scores_of(source: Path) -> tuple[dict[str, ScoreRecord], list[str]]:
     run = Run(source)
     splits = {"validation": ("val", run.val_metrics), "test": ("test", run.metrics)}
     found = {
-        name: (run.scores(split), metrics)
-        for name, (split, metrics) in splits.items()
-        if run.scores(split).is_file()
+        name: (run.scores(split), metrics) for name, (split, metrics) in splits.items() if run.scores(split).is_file()
     }
     if not found:
         Checkpoint(source).require("verifier")
         raise InputError(f"{source} has no scores yet. Run its `fit` command again to finish it.")
     metrics = read_json(next(iter(found.values()))[1])
     if "validation" not in found and not metrics["no_validation_set"]:
-        raise InputError(
-            f"{source} has no validation scores. Run `palm-lightning validate --config {run.config}`."
-        )
+        raise InputError(f"{source} has no validation scores. Run `palm-lightning validate --config {run.config}`.")
     return {name: ScoreRecord.load(path) for name, (path, _) in found.items()}, caveats(metrics)
 
 
@@ -47,12 +43,7 @@ def pick_threshold(records: dict[str, ScoreRecord], far: float) -> dict[str, Any
     ranges = intervals(record, fars).get("threshold_at_far", {})
     table = []
     for name, target in sorted(fars.items(), key=lambda item: -item[1]):
-        row: dict[str, Any] = {
-            "target_far": target,
-            "threshold": record.threshold(target),
-            "far": None,
-            "tar": None,
-        }
+        row: dict[str, Any] = {"target_far": target, "threshold": record.threshold(target), "far": None, "tar": None}
         if row["threshold"] is None:
             row["reason"] = why_no_threshold(target, record.impostor_count)
         else:
@@ -64,11 +55,7 @@ def pick_threshold(records: dict[str, ScoreRecord], far: float) -> dict[str, Any
                     row["test_at_safe_end"] = _rates(test, row["interval"][1])
         table.append(row)
     counts = {"genuine_pairs": len(record.genuine), "impostor_pairs": record.impostor_count}
-    return next(row for row in table if row["target_far"] == far) | {
-        "picked_on": source,
-        **counts,
-        "table": table,
-    }
+    return next(row for row in table if row["target_far"] == far) | {"picked_on": source, **counts, "table": table}
 
 
 def _rates(record: ScoreRecord, threshold: float) -> dict[str, float]:
@@ -92,9 +79,7 @@ def describe(choice: dict[str, Any]) -> str:
         )
     filled = [column for column in zip(*rows) if any(column[1:])]
     source = "the file's scores" if choice["picked_on"] == "scores" else f"the {choice['picked_on']} people"
-    lines = [
-        f"From {source}: {choice['genuine_pairs']:,} genuine and {choice['impostor_pairs']:,} impostor pairs."
-    ]
+    lines = [f"From {source}: {choice['genuine_pairs']:,} genuine and {choice['impostor_pairs']:,} impostor pairs."]
     lines += [text_table(list(zip(*filled))), ""]
     if choice["threshold"] is None:
         return "\n".join([*lines, f"No threshold: {choice['reason']}. Add people, or choose a higher --far."])
@@ -105,9 +90,7 @@ def describe(choice: dict[str, Any]) -> str:
     if interval := choice["interval"]:
         safe = choice.get("test_at_safe_end")
         checked = (
-            f", which gives FAR {safe['far']:.1e} and TAR {percent(safe['tar'])} on the test people"
-            if safe
-            else ""
+            f", which gives FAR {safe['far']:.1e} and TAR {percent(safe['tar'])} on the test people" if safe else ""
         )
         lines.append(f"The safe end of its interval is {threshold_text(interval[1])}{checked}.")
     return "\n".join(lines)

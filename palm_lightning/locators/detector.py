@@ -8,16 +8,7 @@ from torch import Tensor, nn
 
 from palm_lightning.data.storing import PHOTO_SIDE
 from palm_lightning.errors import FailedScan
-from palm_lightning.geometry import (
-    CLOSE_UP,
-    Roi,
-    apply,
-    frame_of,
-    require_visible,
-    rescale,
-    sample,
-    unit_length,
-)
+from palm_lightning.geometry import CLOSE_UP, Roi, apply, frame_of, require_visible, rescale, sample, unit_length
 from palm_lightning.images import Photo
 from palm_lightning.interfaces import Located, Locator
 from palm_lightning.networks import DetectorNetwork
@@ -36,10 +27,7 @@ class HandFinder(nn.Module):
     def whole_view(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """The photos as the network's input, in its top left corner, and the transform back."""
         sides = torch.cat(
-            [
-                torch.full((1,), pixels.shape[axis], device=pixels.device, dtype=torch.float32)
-                for axis in (1, 2)
-            ]
+            [torch.full((1,), pixels.shape[axis], device=pixels.device, dtype=torch.float32) for axis in (1, 2)]
         )
         transform = sides.max() / 2 * sides.new_tensor([[1, 0, 1], [0, 1, 1]]) - sides.new_tensor([0, 0, 0.5])
         transform = transform.expand(pixels.shape[0], 2, 3)
@@ -56,9 +44,7 @@ class HandFinder(nn.Module):
         for _ in range(network.second_looks):
             # The first look only proposes. Close up, a hand becomes surer and a look-alike falls apart.
             transform = CLOSE_UP.transform(frame_of(gaps))
-            found, closer = self._hands(
-                network.fit_input(sample(pixels, transform, network.size, OVERSAMPLE)), 1
-            )
+            found, closer = self._hands(network.fit_input(sample(pixels, transform, network.size, OVERSAMPLE)), 1)
             found = apply(transform, found[:, 0])
             agrees = (found - gaps).norm(dim=-1).amax(-1) < 0.6 * unit_length(frame_of(gaps))
             gaps, confidence = found, closer[:, 0] * (agrees & (confidence >= network.threshold / 2))
@@ -90,8 +76,6 @@ class DetectorLocator(Locator):
             gaps, confidence = self.finder(pixels[None])
         if not confidence >= self.finder.network.threshold:
             raise FailedScan("no palm with three finger gaps was found")
-        located = Located(
-            rescale(gaps[0], torch.tensor(photo.size) / torch.tensor([width, height])), float(confidence)
-        )
+        located = Located(rescale(gaps[0], torch.tensor(photo.size) / torch.tensor([width, height])), float(confidence))
         require_visible(located.frame, photo, Roi())
         return located

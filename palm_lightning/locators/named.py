@@ -19,9 +19,7 @@ def locator_named(name: str, boxes: list[float] | None = None) -> Locator:
     if kind in ("asm", "asm-grey"):
         if start == "labels":
             raise InputError("`asm` refines a locator that looks at the photo, not `labels`.")
-        return AsmLocator(
-            Boxes(boxes) if boxes else locator_named(start or "starter"), grey=kind == "asm-grey"
-        )
+        return AsmLocator(Boxes(boxes) if boxes else locator_named(start or "starter"), grey=kind == "asm-grey")
     if name in ("labels", "silhouette"):
         return LabelLocator() if name == "labels" else SilhouetteLocator()
     if name == "starter" or Path(name).exists():

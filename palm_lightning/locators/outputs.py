@@ -43,10 +43,7 @@ def save_pictures(folder: Path, name: str, photo: Photo, found: Located, roi: Ro
 
     overlay = Image.fromarray(photo.within(_OVERLAY_SIDE).squeeze()).convert("RGB")
     gaps, frame, corners = (
-        [
-            tuple(point)
-            for point in rescale(points, torch.tensor(overlay.size) / torch.tensor(photo.size)).tolist()
-        ]
+        [tuple(point) for point in rescale(points, torch.tensor(overlay.size) / torch.tensor(photo.size)).tolist()]
         for points in (found.gaps, found.frame, roi.corners(found.frame))
     )
     draw = ImageDraw.Draw(overlay)
@@ -55,9 +52,7 @@ def save_pictures(folder: Path, name: str, photo: Photo, found: Located, roi: Ro
     for point in gaps:
         draw.circle(point, 4, fill="lime")
     for point, letter in zip(frame, "AB"):
-        draw.text(
-            point, letter, fill="yellow", font_size=18, anchor="md", stroke_width=1, stroke_fill="black"
-        )
+        draw.text(point, letter, fill="yellow", font_size=18, anchor="md", stroke_width=1, stroke_fill="black")
     with replacing(folder / "overlays" / f"{name}.jpg") as partial:
         overlay.save(partial, quality=90)
 
@@ -66,11 +61,7 @@ def write_labels(path: Path, samples: dict[Path, Sample]) -> None:
     """Failed scans get empty points to fill in. P2 is the index finger's gap if the side is known."""
     rows = []
     for photo, sample in samples.items():
-        gaps = (
-            []
-            if sample.gaps is None
-            else sample.gaps[:: -1 if sample.side == "right" else 1].ravel().tolist()
-        )
+        gaps = [] if sample.gaps is None else sample.gaps[:: -1 if sample.side == "right" else 1].ravel().tolist()
         name = Path(os.path.relpath(photo.parent.resolve() / photo.name, path.resolve().parent)).as_posix()
         points = [round(value, 1) for value in gaps] or [""] * 6
         rows.append([name, sample.subject, sample.side, sample.session, "", "", *points])

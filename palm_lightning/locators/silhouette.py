@@ -2,7 +2,7 @@
 the outline, and take the valleys between the fingers."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import cv2
 import numpy as np
@@ -38,10 +38,7 @@ def _masks(pixels: np.ndarray) -> Iterator[np.ndarray]:
     if pixels.shape[2] == 3:
         red, green, blue = cv2.split(smooth.astype(np.float32))
         warmth = 128 + 255 * (red - (green + blue) / 2) / (red + green + blue + 60)
-        planes = [
-            *cv2.split(cv2.cvtColor(smooth, cv2.COLOR_RGB2YCrCb))[:2],
-            warmth.clip(0, 255).astype(np.uint8),
-        ]
+        planes = [*cv2.split(cv2.cvtColor(smooth, cv2.COLOR_RGB2YCrCb))[:2], warmth.clip(0, 255).astype(np.uint8)]
     for plane in planes:
         mask = cv2.threshold(plane, 0, 1, cv2.THRESH_OTSU)[1]
         border = np.concatenate([mask[0], mask[-1], mask[:, 0], mask[:, -1]])
@@ -56,19 +53,15 @@ def _three_gaps(mask: np.ndarray, brightness: np.ndarray) -> tuple[float, torch.
     filled = cv2.drawContours(np.zeros_like(mask), [max(outlines, key=cv2.contourArea)], 0, 1, cv2.FILLED)
     inside = cv2.distanceTransform(np.pad(filled, 1), cv2.DIST_L2, 5)[1:-1, 1:-1]
     _, radius, _, centre = cv2.minMaxLoc(inside)  # the largest circle in a hand is its palm
-    if radius < 12:
+    palm = cv2.circle(np.zeros_like(mask), centre, int(radius), 1, cv2.FILLED)
+    if radius < 12 or mask[palm > 0].mean() < 0.8:
         return np.inf, torch.empty(0)
     # Holes count too: where two fingers touch, the gap below is enclosed.
     outlines = cv2.findContours(filled & mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
     valleys = [valley for outline in outlines for valley in _valleys(outline[:, 0].astype(float), radius)]
-    valleys = [
-        (point, opening) for point, opening in valleys if _leads_from_palm(point - centre, opening, radius)
-    ]
+    valleys = [(point, opening) for point, opening in valleys if _leads_from_palm(point - centre, opening, radius)]
     valleys = [(_end_of_seam(brightness, point, opening, radius), opening) for point, opening in valleys[:12]]
-    misfits = (
-        (_misfit(*map(np.array, zip(*triple)), np.array(centre), radius), triple)
-        for triple in itertools.permutations(valleys, 3)
-    )
+    misfits = ((_misfit(triple, np.array(centre), radius), triple) for triple in itertools.permutations(valleys, 3))
     misfit, triple = min(misfits, key=lambda item: item[0], default=(np.inf, ()))
     return misfit, torch.tensor(np.array([point for point, _ in triple])).float()
 
@@ -115,8 +108,9 @@ def _end_of_seam(brightness: np.ndarray, point: np.ndarray, opening: np.ndarray,
     return end
 
 
-def _misfit(points: np.ndarray, openings: np.ndarray, centre: np.ndarray, radius: float) -> float:
+def _misfit(valleys: Sequence[tuple[np.ndarray, np.ndarray]], centre: np.ndarray, radius: float) -> float:
     """How unlike three finger gaps these valleys are, in this order. Beyond 1 they are not."""
+    points, openings = map(np.array, zip(*valleys))
     across = (points[2] - points[0]) / 2
     unit, (first, second) = np.linalg.norm(across), np.linalg.norm(np.diff(points, axis=0), axis=1)
     if min(unit, first, second) < 0.2 * radius:

@@ -63,8 +63,7 @@ def generated_marks(count: int) -> np.ndarray:
     for seed in range(20 * count):
         hand, index = hand_shape(*np.random.default_rng(seed).spawn(2)), seed % 3
         walls = [
-            (edge - hand.gaps[index]) @ [1, 1j]
-            for edge in (hand.fingers[index].right, hand.fingers[index + 1].left)
+            (edge - hand.gaps[index]) @ [1, 1j] for edge in (hand.fingers[index].right, hand.fingers[index + 1].left)
         ]
         axis = walls[0][2] + walls[1][2]
         left, right = (wall * -1j * abs(axis) / axis for wall in walls)
@@ -93,6 +92,5 @@ def key_point(shape: np.ndarray) -> complex:
         return complex(shape[POINTS // 2])
     index = crossings[np.abs(crossings + 0.5 - POINTS // 2).argmin()]
     return complex(
-        shape[index]
-        + (shape[index + 1] - shape[index]) * sides[index] / (sides[index] - sides[index + 1] or 1)
+        shape[index] + (shape[index + 1] - shape[index]) * sides[index] / (sides[index] - sides[index + 1] or 1)
     )

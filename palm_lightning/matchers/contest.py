@@ -41,9 +41,7 @@ def contest(
 ) -> Iterator[tuple[Result, Path]]:
     """Each matcher's result and its folder, which is `out` itself when it is alone."""
     if from_gallery and bench.protocol == "all-pairs":
-        raise InputError(
-            "all-pairs has no gallery to learn from. Choose another --protocol, or --learn-from train."
-        )
+        raise InputError("all-pairs has no gallery to learn from. Choose another --protocol, or --learn-from train.")
     if fuse and (len(matchers) < 2 or not bench.people("val")):
         raise InputError("--fuse needs two or more matchers, and validation people to calibrate on.")
     entrants = [Entrant(named, bench, from_gallery) for named in matchers]
@@ -66,19 +64,13 @@ def _fused(bench: Bench, entrants: list[Entrant], names: list[str], scores_file:
 
     def templates(part: str, trial: Trial) -> Tensor:
         fusion.calibrate(
-            fusion.join([entrant.templates("val", trial) for entrant in entrants]),
-            bench.shards.index["palm"][rows],
+            fusion.join([entrant.templates("val", trial) for entrant in entrants]), bench.shards.index["palm"][rows]
         )
-        fusion.trained_on = merge_people(
-            [record_people(bench.shards, rows), *(e.matcher.trained_on for e in entrants)]
-        )
+        fusion.trained_on = merge_people([record_people(bench.shards, rows), *(e.matcher.trained_on for e in entrants)])
         return fusion.join([entrant.templates(part, trial) for entrant in entrants])
 
     result = evaluate(bench, names[-1], fusion, templates, scores_file)
-    result.metrics["fusion"] = {
-        "weights": dict(zip(names, fusion.weights.tolist())),
-        "offset": float(fusion.offset),
-    }
+    result.metrics["fusion"] = {"weights": dict(zip(names, fusion.weights.tolist())), "offset": float(fusion.offset)}
     return result
 
 

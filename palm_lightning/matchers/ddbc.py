@@ -28,9 +28,7 @@ class Ddbc(Matcher):
     def __init__(self, bits: int = 7, literal: bool = False, balance: float = 0.1) -> None:
         super().__init__()
         if not (isinstance(bits, int) and 1 <= bits < DIRECTIONS):
-            raise InputError(
-                "DDBC takes 1 to 11 bits: the twelve differences sum to zero, so a twelfth is constant."
-            )
+            raise InputError("DDBC takes 1 to 11 bits: the twelve differences sum to zero, so a twelfth is constant.")
         self.bits, self.literal, self.balance = bits, literal, balance
         gabors = gabor_bank(DIRECTIONS)
         # Convolution is linear, so these give the convolution difference vector of Eq. 4 directly.
@@ -53,9 +51,7 @@ class Ddbc(Matcher):
             raise InputError("DDBC must `learn` its projections before it encodes.")
         signs = responses(rois, torch.einsum("dk,dyx->kyx", self.projection, self.differences), SIZE) > 0
         codes = (signs * 2 ** torch.arange(self.bits, device=rois.device)[:, None, None]).sum(1)
-        blocks = (
-            codes.unflatten(2, (-1, BLOCK)).unflatten(1, (-1, BLOCK)).transpose(2, 3).flatten(3).flatten(1, 2)
-        )
+        blocks = codes.unflatten(2, (-1, BLOCK)).unflatten(1, (-1, BLOCK)).transpose(2, 3).flatten(3).flatten(1, 2)
         shares = torch.full_like(blocks, 1 / SIZE**2, dtype=torch.float32)
         return shares.new_zeros(*blocks.shape[:2], 2**self.bits).scatter_add(2, blocks, shares).flatten(1)
 

@@ -41,11 +41,7 @@ class Fusion(Matcher):
 
     def _part_scores(self, probes: Tensor, gallery: Tensor) -> Tensor:
         return torch.stack(
-            [
-                part.score(*pair)
-                for part, *pair in zip(self.matchers, self._split(probes), self._split(gallery))
-            ],
-            dim=-1,
+            [part.score(*pair) for part, *pair in zip(self.matchers, self._split(probes), self._split(gallery))], dim=-1
         )
 
     def _split(self, templates: Tensor) -> list[Tensor]:
@@ -59,9 +55,7 @@ class Fusion(Matcher):
         scores = self._part_scores(templates, templates).cpu().numpy()[pairs].astype(np.float64)
         genuine = palms[pairs[0]] == palms[pairs[1]]
         if genuine.all() or not genuine.any():
-            raise InputError(
-                "Fusion is calibrated on validation people, and they give no genuine or no impostor pair."
-            )
+            raise InputError("Fusion is calibrated on validation people, and they give no genuine or no impostor pair.")
         mean, spread = scores[~genuine].mean(0), scores[~genuine].std(0) + 1e-9
         signed = np.c_[(scores - mean) / spread, np.ones(len(scores))] * np.where(genuine, 1, -1)[:, None]
         share = np.where(genuine, 0.5 / genuine.sum(), 0.5 / (~genuine).sum())

@@ -23,9 +23,7 @@ def chi_squared(probes: Tensor, gallery: Tensor) -> Tensor:
 
 def best_agreement(probes: Tensor, gallery: Tensor, reach: int) -> Tensor:
     """For N×bits×32×32 codes of ±1, their best mean product over shifts of up to `reach` cells."""
-    return _by_rows(
-        _best_agreement, _packed(probes), _packed(gallery).view(np.uint64), reach, probes.shape[1]
-    )
+    return _by_rows(_best_agreement, _packed(probes), _packed(gallery).view(np.uint64), reach, probes.shape[1])
 
 
 def _by_rows(kernel: Callable[..., None], probes: np.ndarray, gallery: np.ndarray, *options: int) -> Tensor:
@@ -63,9 +61,7 @@ def _popcount(_context: Any, word: Any) -> Any:
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
-def _best_agreement(
-    probes: np.ndarray, gallery: np.ndarray, scores: np.ndarray, reach: int, bits: int
-) -> None:
+def _best_agreement(probes: np.ndarray, gallery: np.ndarray, scores: np.ndarray, reach: int, bits: int) -> None:
     shifts, words = (2 * reach + 1) ** 2, probes.shape[1]
     moved, overlap = np.zeros((shifts, words), np.uint32), np.zeros((shifts, words), np.uint32)
     moved_wide, overlap_wide, per_bit = moved.view(np.uint64), overlap.view(np.uint64), np.zeros(shifts)

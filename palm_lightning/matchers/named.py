@@ -12,12 +12,7 @@ from palm_lightning.matchers.codes import Bocv, CompCode, OrdinalCode
 from palm_lightning.matchers.ddbc import Ddbc
 from palm_lightning.runs import Checkpoint, find_class, looks_like_class_path, save_checkpoint
 
-CLASSICAL: dict[str, type[Matcher]] = {
-    "bocv": Bocv,
-    "compcode": CompCode,
-    "ordinal": OrdinalCode,
-    "ddbc": Ddbc,
-}
+CLASSICAL: dict[str, type[Matcher]] = {"bocv": Bocv, "compcode": CompCode, "ordinal": OrdinalCode, "ddbc": Ddbc}
 
 
 class NamedMatcher:
@@ -45,10 +40,7 @@ class NamedMatcher:
 
     def save(self, path: Path) -> None:
         matcher = self.matcher
-        spec = {
-            "class_path": f"{type(matcher).__module__}.{type(matcher).__name__}",
-            "init_args": self.options,
-        }
+        spec = {"class_path": f"{type(matcher).__module__}.{type(matcher).__name__}", "init_args": self.options}
         record = {
             "kind": "verifier",
             "trained_on": matcher.trained_on,
@@ -77,9 +69,7 @@ def _options(matcher_class: type[Matcher], listed: str) -> dict[str, Any]:
     for item in filter(None, listed.split(",")):
         key, has_value, text = item.partition("=")
         if key not in parameters:
-            raise InputError(
-                f"{matcher_class.__name__} has no option {key!r}. It has: {', '.join(parameters)}."
-            )
+            raise InputError(f"{matcher_class.__name__} has no option {key!r}. It has: {', '.join(parameters)}.")
         wanted = type(parameters[key].default)
         try:
             options[key] = float(text) if wanted is float else yaml.safe_load(text) if has_value else True

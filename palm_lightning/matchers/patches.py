@@ -40,22 +40,16 @@ class PatchMatcher(NetworkMatcher):
         return F.normalize(split_output(templates)[0].float())
 
     def score(self, probes: Tensor, gallery: Tensor) -> Tensor:
-        first, columns = (
-            split_output(probes)[1].float() / 127**2,
-            patch_columns(split_output(gallery)[1].float()),
-        )
+        first, columns = (split_output(probes)[1].float() / 127**2, patch_columns(split_output(gallery)[1].float()))
         if kernels.runs_on(probes):  # in blocks whose shifts stay in the cache
             blocks = [block.contiguous() for block in columns.split(256, dim=2)]
             rows = (shifted_patches(part, self.reach) for part in first.split(4))
-            agreement = torch.cat(
-                [torch.cat([self._best(row @ block) for block in blocks], dim=1) for row in rows]
-            )
+            agreement = torch.cat([torch.cat([self._best(row @ block) for block in blocks], dim=1) for row in rows])
         else:
             parts = [first] if torch.compiler.is_compiling() else first.split(64)
             agreement = torch.cat([self._best(shifted_patches(part, self.reach) @ columns) for part in parts])
-        return torch.lerp(
-            agreement, self.embedding(probes) @ self.embedding(gallery).T, self.embedding_weight
-        )
+        cosines = self.embedding(probes) @ self.embedding(gallery).T
+        return (1 - self.embedding_weight) * agreement + self.embedding_weight * cosines
 
     def _best(self, volume: Tensor) -> Tensor:
         """From 16×(probes·S·S)×gallery agreements to probes×gallery."""

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from palm_lightning.data.augment.colour import grey
 from palm_lightning.data.augment.crops import resize
 from palm_lightning.geometry import frame_from_boxes, gaps_around, overlap
+from palm_lightning.networks.layers import channels_last
 
 
 class Network(nn.Module, ABC):
@@ -24,7 +25,7 @@ class Network(nn.Module, ABC):
     def fit_input(self, images: Tensor) -> Tensor:
         """Grey or RGB squares of any size, as this network takes them."""
         images = resize(grey(images) if self.channels == 1 else images, self.size)
-        return images.expand(-1, self.channels, -1, -1).contiguous(memory_format=torch.channels_last)
+        return channels_last(images.expand(-1, self.channels, -1, -1))
 
 
 class Backbone(Network):

@@ -30,9 +30,7 @@ def gabor_bank(directions: int) -> Tensor:
 def ordinal_bank(length: float = 7.0, width: float = 2.0) -> Tensor:
     """Three differences of two long Gaussians at right angles, which ask which way is darker."""
     along, across = _axes(torch.arange(3, dtype=torch.float64) * math.pi / 6)
-    lobes = [
-        torch.exp(-((u / length) ** 2 + (v / width) ** 2) / 2) for u, v in ((along, across), (across, along))
-    ]
+    lobes = [torch.exp(-((u / length) ** 2 + (v / width) ** 2) / 2) for u, v in ((along, across), (across, along))]
     return lobes[0] / lobes[0].sum((1, 2), keepdim=True) - lobes[1] / lobes[1].sum((1, 2), keepdim=True)
 
 

@@ -52,9 +52,7 @@ class KeypointNet(DetectorNetwork):
             self.trunk.load_pretrained()
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps = [
-            lateral(features) for lateral, features in zip(self.laterals, self.trunk((images - 0.45) / 0.25))
-        ]
+        maps = [lateral(features) for lateral, features in zip(self.laterals, self.trunk((images - 0.45) / 0.25))]
         features = maps.pop()
         for blend in self.blends:
             features = blend(maps.pop() + F.interpolate(features, scale_factor=2))
@@ -98,7 +96,7 @@ class KeypointNet(DetectorNetwork):
         unit = unit_length(frame_of(gaps)).clamp(min=1)[..., None, None]
         for reach in (0.25, 0.12):  # each gap moves to the centre of the votes around it
             apart = (votes[:, None, None] - gaps[..., None, :]).square().sum(-1) / (reach * unit) ** 2
-            weights = (2 * F.logsigmoid(gap_logits)[:, None, None] - apart / 2).softmax(-1)
+            weights = (-2 * F.softplus(-gap_logits)[:, None, None] - apart / 2).softmax(-1)
             gaps = (weights[..., None] * votes[:, None, None]).sum(-2)
         # A hand is only as sure as its least sure gap.
         agreeing = gap_logits.sigmoid()[:, None, None] * (apart < 4)

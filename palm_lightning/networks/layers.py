@@ -27,6 +27,14 @@ def spatial_head(channels: int, positions: int, embedding_size: int, dropout: fl
     )
 
 
+def channels_last(images: Tensor) -> Tensor:
+    """The fast layout for convolutions. Exported graphs leave the layout to their runtime."""
+    if torch.compiler.is_exporting():
+        return images.contiguous()
+    # One channel counts as every layout, and without a copy a CPU would pick the slow one for the stem.
+    return (images.clone if images.shape[1] == 1 else images.contiguous)(memory_format=torch.channels_last)
+
+
 def standardise(images: Tensor) -> Tensor:
     """Zero mean and unit variance for each image, which removes exposure and contrast."""
     centred = images - images.mean((1, 2, 3), keepdim=True)
@@ -91,10 +99,7 @@ class TimmTrunk(nn.Module):
         self.model.load_state_dict({key: weights[key] for key in self.model.state_dict()})
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        # With one channel the layout is ambiguous, and a CPU would pick the slow one for the whole stem.
-        images = images.clone(memory_format=torch.channels_last) if images.shape[1] == 1 else images
+        images = channels_last(images)
         if not self.stages:
             return self.model(images)
-        return self.model.forward_intermediates(
-            images, indices=self.stages, stop_early=True, intermediates_only=True
-        )
+        return self.model.forward_intermediates(images, indices=self.stages, stop_early=True, intermediates_only=True)

@@ -14,9 +14,7 @@ from palm_lightning.runs import find_class
 def build_loss(name: str, options: dict[str, Any], num_classes: int, embedding_size: int) -> nn.Module:
     """Losses that keep a weight for each palm are told the two sizes."""
     loss = find_class(name if "." in name else f"pytorch_metric_learning.losses.{name}", nn.Module)
-    accepted = {
-        parameter for base in loss.__mro__ for parameter in inspect.signature(base.__init__).parameters
-    }  # type: ignore[misc]
+    accepted = {parameter for base in loss.__mro__ for parameter in inspect.signature(base.__init__).parameters}  # type: ignore[misc]
     sizes = {"num_classes": num_classes, "embedding_size": embedding_size}
     try:
         return loss(**{key: size for key, size in sizes.items() if key in accepted}, **options)

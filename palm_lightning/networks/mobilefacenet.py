@@ -9,9 +9,7 @@ from palm_lightning.networks.layers import conv_bn
 _STAGES = [(2, 64, 5, 2), (4, 128, 1, 2), (2, 128, 6, 1), (4, 128, 1, 2), (2, 128, 2, 1)]
 
 
-def _activated(
-    inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1
-) -> list[nn.Module]:
+def _activated(inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> list[nn.Module]:
     return [*conv_bn(inputs, outputs, kernel, stride, groups), nn.PReLU(outputs)]
 
 
@@ -21,9 +19,7 @@ class Bottleneck(nn.Module):
         wide = inputs * expansion
         self.residual = stride == 1 and inputs == outputs
         self.layers = nn.Sequential(
-            *_activated(inputs, wide),
-            *_activated(wide, wide, 3, stride, groups=wide),
-            *conv_bn(wide, outputs),
+            *_activated(inputs, wide), *_activated(wide, wide, 3, stride, groups=wide), *conv_bn(wide, outputs)
         )
 
     def forward(self, features: Tensor) -> Tensor:

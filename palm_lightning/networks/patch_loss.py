@@ -7,14 +7,7 @@ from pytorch_metric_learning.losses import CosFaceLoss
 from torch import Tensor, nn
 
 from palm_lightning.networks.losses import apply_loss
-from palm_lightning.networks.patches import (
-    CELLS,
-    CODE_SIZE,
-    PLANES,
-    patch_columns,
-    shifted_patches,
-    split_output,
-)
+from palm_lightning.networks.patches import CELLS, CODE_SIZE, PLANES, patch_columns, shifted_patches, split_output
 
 _REACH = 3
 _MOST_REMEMBERED = 8192

@@ -27,12 +27,8 @@ class LineCodes(nn.Module):
         super().__init__()
         gabors, steps = gabor_bank(PLANES).float(), torch.arange(-RADIUS, RADIUS + 1.0)
         self.register_buffer("gabors", gabors / gabors.norm(dim=(1, 2), keepdim=True), persistent=False)
-        self.register_buffer(
-            "window", torch.exp(-(steps**2 + steps[:, None] ** 2) / (2 * 9**2)), persistent=False
-        )
-        self.change = nn.Parameter(
-            torch.zeros(PLANES, RADIUS + 1, RADIUS + 1)
-        )  # coarse, so that it stays smooth
+        self.register_buffer("window", torch.exp(-(steps**2 + steps[:, None] ** 2) / (2 * 9**2)), persistent=False)
+        self.change = nn.Parameter(torch.zeros(PLANES, RADIUS + 1, RADIUS + 1))  # coarse, so that it stays smooth
 
     def filters(self) -> Tensor:
         change = F.interpolate(self.change[None], 2 * RADIUS + 1, mode="bilinear", align_corners=True)[0]
@@ -77,10 +73,7 @@ def shifted_patches(codes: Tensor, reach: int) -> Tensor:
     # Cells past the edge are zeros. The square root keeps an impostor's spread the same at every shift.
     scale = (((cells >= reach) & (cells < CELLS + reach)).sum(-1, keepdim=True) * PATCH * PLANES).rsqrt()
     padded = F.pad(codes, (0, 0, reach, reach, reach, reach))
-    across = (
-        padded.index_select(2, cells.flatten()).flatten(2).unflatten(2, (PATCHES, shifts, PATCH * PLANES))
-        * scale
-    )
+    across = padded.index_select(2, cells.flatten()).flatten(2).unflatten(2, (PATCHES, shifts, PATCH * PLANES)) * scale
     across = across.permute(2, 0, 3, 1, 4).contiguous()  # patch column, sample, shift, row, values
     rows = [
         across.index_select(3, row.flatten()).unflatten(3, (shifts, PATCH)).flatten(4) * down

@@ -37,9 +37,7 @@ class Pyramid(nn.Module):
 
     def __init__(self, name: str, size: int) -> None:
         super().__init__()
-        self.trunk = (
-            ShuffleNetTrunk(name) if name.startswith("shufflenet") else TimmTrunk(name, 3, size, 32, maps=2)
-        )
+        self.trunk = ShuffleNetTrunk(name) if name.startswith("shufflenet") else TimmTrunk(name, 3, size, 32, maps=2)
         self.out_channels = [features.shape[1] for features in dry_run(self.trunk, 3, size)]
         self.extras = nn.ModuleList()
         for width in (512, 256, 256, 128):
@@ -81,16 +79,11 @@ class Ssd(BoxNetwork):
         boxes, present = boxes_of(gaps, Roi()).nan_to_num(), gaps[:, 0, 0].isfinite().tolist()
         overlaps = box_iou(boxes.flatten(0, 1), self.anchors).unflatten(0, (-1, 3))
         nothing = torch.full_like(self.anchors[:, 0], -1, dtype=torch.long)
-        matches = [
-            self.ssd.proposal_matcher(overlap) if hand else nothing
-            for overlap, hand in zip(overlaps, present)
-        ]
+        matches = [self.ssd.proposal_matcher(overlap) if hand else nothing for overlap, hand in zip(overlaps, present)]
         targets = [{"boxes": true, "labels": labels} for true in boxes]
         losses = self.ssd.compute_loss(targets, outputs, [self.anchors] * len(gaps), matches)
         return losses["bbox_regression"] + losses["classification"]
 
     def candidates(self, outputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-        boxes = [
-            self.ssd.box_coder.decode_single(offsets, self.anchors) for offsets in outputs["bbox_regression"]
-        ]
+        boxes = [self.ssd.box_coder.decode_single(offsets, self.anchors) for offsets in outputs["bbox_regression"]]
         return torch.stack(boxes), outputs["cls_logits"].softmax(-1)[..., 1:]

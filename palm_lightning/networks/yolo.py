@@ -58,11 +58,7 @@ class TinyYolo(BoxNetwork):
         coarse = self.to_32(fine)
         maps = [coarse, torch.cat([self.up(coarse), fine], dim=1)]
         cells = [head(neck(features)) for head, neck, features in zip(self.heads, self.necks, maps)]
-        return [
-            torch.cat(
-                [cell.permute(0, 2, 3, 1).reshape(len(images), -1, _OUTPUTS) for cell in cells], 1
-            ).float()
-        ]
+        return [torch.cat([cell.permute(0, 2, 3, 1).reshape(len(images), -1, _OUTPUTS) for cell in cells], 1).float()]
 
     def _decode(self, raw: Tensor) -> Tensor:
         centres = self.priors[:, :2] + raw[..., :2].sigmoid() * self.priors[:, 4:]

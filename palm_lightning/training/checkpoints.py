@@ -64,9 +64,7 @@ class RunCheckpoints(Checkpoint):
         self.listen("SIGTERM")  # in place of Lightning's handler, which talks to other ranks
         self.agreement, self.saved_at = Agreement(), time.monotonic()
 
-    def on_train_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         ends_epoch = batch_idx + 1 >= trainer.num_training_batches
         epoch = trainer.current_epoch
         pl_module.data.position[:] = (epoch + 1, 0) if ends_epoch else (epoch, batch_idx + 1)

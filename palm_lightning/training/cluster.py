@@ -23,10 +23,7 @@ def launch_options(options: dict[str, Any]) -> dict[str, Any]:
     plugins = plugins if isinstance(plugins, list) else [plugins]
     launched = None
     if TorchElasticEnvironment.detect():
-        launched = (
-            int(os.environ["WORLD_SIZE"]),
-            int(os.environ["WORLD_SIZE"]) // int(os.environ["LOCAL_WORLD_SIZE"]),
-        )
+        launched = (int(os.environ["WORLD_SIZE"]), int(os.environ["WORLD_SIZE"]) // int(os.environ["LOCAL_WORLD_SIZE"]))
     elif SLURMEnvironment.detect():
         launched = int(os.environ["SLURM_NTASKS"]), int(os.environ.get("SLURM_NNODES", 1))
         # Lightning's own requeue saves inside the signal handler, where ranks deadlock.
@@ -36,9 +33,7 @@ def launch_options(options: dict[str, Any]) -> dict[str, Any]:
     elif devices in ("auto", -1):
         devices = torch.cuda.device_count() if accelerator == "cuda" else 1
 
-    several = nodes > 1 or (
-        len(devices) > 1 if isinstance(devices, list) else "," in str(devices) or int(devices) > 1
-    )
+    several = nodes > 1 or (len(devices) > 1 if isinstance(devices, list) else "," in str(devices) or int(devices) > 1)
     strategy = options["strategy"]
     if strategy == "ddp" or (strategy == "auto" and several):
         strategy = DDPStrategy(timeout=TIMEOUT, gradient_as_bucket_view=True)
@@ -66,7 +61,7 @@ class Agreement:
 
     def __init__(self) -> None:
         several = dist.is_initialized() and dist.get_world_size() > 1
-        self.group = dist.new_group(backend="gloo", timeout=TIMEOUT) if several else None
+        self.group: Any = dist.new_group(backend="gloo", timeout=TIMEOUT) if several else None
 
     def any(self, *flags: bool) -> list[bool]:
         """Each flag, true if it is on any rank."""

@@ -34,9 +34,7 @@ _Loader.yaml_implicit_resolvers = {
 }
 _Loader.add_implicit_resolver(_INT, re.compile(r"[-+]?(0|[1-9][0-9_]*)$"), list("-+0123456789"))
 _Loader.add_implicit_resolver(
-    _FLOAT,
-    re.compile(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+|\.inf)$"),
-    list("-+.0123456789"),
+    _FLOAT, re.compile(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+|\.inf)$"), list("-+.0123456789")
 )
 
 
@@ -46,7 +44,4 @@ def load_yaml(text: str) -> Any:
 
 def run_name(configs: list[Path]) -> str:
     """A run is named after its configs, and a run's own `config.yaml` after its folder."""
-    return (
-        "-".join(path.resolve().parent.name if path.stem == "config" else path.stem for path in configs)
-        or "run"
-    )
+    return "-".join(path.resolve().parent.name if path.stem == "config" else path.stem for path in configs) or "run"

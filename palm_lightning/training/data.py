@@ -74,9 +74,7 @@ class PalmData(LightningDataModule):
     ) -> None:
         super().__init__()
         if batch_size < 2 or shard_samples < 1 or (num_workers or 0) < 0:
-            raise InputError(
-                "batch_size must be at least 2, shard_samples at least 1 and num_workers at least 0."
-            )
+            raise InputError("batch_size must be at least 2, shard_samples at least 1 and num_workers at least 0.")
         self.layout, self.source, self.folder, self.locator, self.roi = layout, source, shards, locator, roi
         self.split = Split(fold, test_share, val_share, train_subjects, val_subjects, test_subjects)
         self.generated, self.generated_per_epoch = generated, generated_per_epoch
@@ -100,13 +98,9 @@ class PalmData(LightningDataModule):
     def _main_shards(self, kind: str) -> Shards:
         ready = self.folder is not None and (Path(self.folder) / MANIFEST).exists()
         if self.source is None and self.folder is None:
-            raise InputError(
-                "Give the data set's folder as --data.source, or prepared shards as --data.shards."
-            )
+            raise InputError("Give the data set's folder as --data.source, or prepared shards as --data.shards.")
         source = Source(self.layout, self.source or "", kind, None, self.roi, self.shard_samples)
-        if self.folder and (
-            self.source is None or (ready and (source.generated or not Path(self.source).exists()))
-        ):
+        if self.folder and (self.source is None or (ready and (source.generated or not Path(self.source).exists()))):
             return Shards(self.folder)
         if self.locator:
             source = Source(
@@ -120,9 +114,7 @@ class PalmData(LightningDataModule):
         return "val" if self.split.val_share or self.split.val_subjects else "test"
 
     def rows(self, split: str) -> np.ndarray:
-        return self.shards.rows_of(
-            self.people[split], anonymous=split == "train" and self.shards.kind == "photos"
-        )
+        return self.shards.rows_of(self.people[split], anonymous=split == "train" and self.shards.kind == "photos")
 
     def _require_enough(self, split: str) -> None:
         rows = self.rows(split)
@@ -130,9 +122,7 @@ class PalmData(LightningDataModule):
         if len(rows) and (self.shards.kind == "photos" or (impostors and (genuine or split == "train"))):
             return
         if impostors:
-            raise InputError(
-                f"Each {split} palm has one image, so there is no genuine pair. Add a second of each."
-            )
+            raise InputError(f"Each {split} palm has one image, so there is no genuine pair. Add a second of each.")
         raise InputError(
             f"Too few people to split: of {len(self.shards.subjects)}, the {split} set gets {len(self.people[split])}, "
             f"with {len(rows)} images. Each set needs two palms. Add people, or change --data.val_share and "
@@ -175,19 +165,13 @@ class PalmData(LightningDataModule):
 
     def _each_once(self, split: str) -> DataLoader:
         assert self.trainer is not None
-        tasks = each_once(
-            self.rows(split), EVALUATION_BATCH, self.trainer.global_rank, self.trainer.world_size
-        )
+        tasks = each_once(self.rows(split), EVALUATION_BATCH, self.trainer.global_rank, self.trainer.world_size)
         return self._loader(Decoder([self.shards]), tasks)
 
     def _loader(self, decoder: Decoder, tasks: Any) -> DataLoader:
         assert self.trainer is not None
         on_gpu = self.trainer.strategy.root_device.type == "cuda"
-        workers = (
-            default_workers(on_gpu, self.trainer.num_devices)
-            if self.num_workers is None
-            else self.num_workers
-        )
+        workers = default_workers(on_gpu, self.trainer.num_devices) if self.num_workers is None else self.num_workers
         return batches(decoder, tasks, min(workers, len(tasks)), pin=on_gpu)
 
     def on_before_batch_transfer(self, batch: Batch | InputError, dataloader_idx: int) -> Batch:

@@ -7,13 +7,7 @@ import torch
 from matplotlib.figure import Figure
 
 from palm_lightning.data.stream import Batch
-from palm_lightning.evaluation.detection import (
-    CLASSES,
-    DELTA,
-    average_precision,
-    frame_metrics,
-    miss_rate_curve,
-)
+from palm_lightning.evaluation.detection import CLASSES, DELTA, average_precision, frame_metrics, miss_rate_curve
 from palm_lightning.evaluation.plots import miss_rate_plot, save_plot
 from palm_lightning.geometry import MIN_VISIBLE, Roi, boxes_of, frame_of, rescale
 from palm_lightning.training.cluster import gather_objects
@@ -31,20 +25,12 @@ class DetectionMeasuring(Measuring):
         accepted = (outputs["confidence"].cpu() >= module.network.threshold) & in_view
         true_boxes = boxes_of(rescale(true, module.network.size / batch["images"].shape[-1]), Roi())
         for index, row in enumerate(batch["row"].tolist()):
-            photo = {
-                "row": row,
-                "found": found[index],
-                "accepted": accepted[index],
-                "true": frame_of(true[index]),
-            }
+            photo = {"row": row, "found": found[index], "accepted": accepted[index], "true": frame_of(true[index])}
             if outputs["boxes"] is not None:
                 count = 3 if true[index].isfinite().all() else 0
                 kept = outputs["boxes"]["scores"][index] > 0
                 photo["boxes"] = {key: value[index, kept].cpu() for key, value in outputs["boxes"].items()}
-                photo["true_boxes"] = {
-                    "boxes": true_boxes[index, :count],
-                    "labels": torch.tensor([0, 0, 1])[:count],
-                }
+                photo["true_boxes"] = {"boxes": true_boxes[index, :count], "labels": torch.tensor([0, 0, 1])[:count]}
             self.photos.append(photo)
 
     def compute(self, module: Detector, split: str, final: bool) -> tuple[dict[str, Any], np.ndarray]:
@@ -60,12 +46,8 @@ class DetectionMeasuring(Measuring):
             self.merit = (self.merit[0], -metrics["map"])
             if final:
                 delta = DELTA * module.network.size
-                curves = {
-                    name: miss_rate_curve(found, true, label, delta) for label, name in enumerate(CLASSES)
-                }
-                metrics |= {f"lamr_{name}": curve["lamr"] for name, curve in curves.items()} | {
-                    "miss_rate": curves
-                }
+                curves = {name: miss_rate_curve(found, true, label, delta) for label, name in enumerate(CLASSES)}
+                metrics |= {f"lamr_{name}": curve["lamr"] for name, curve in curves.items()} | {"miss_rate": curves}
                 if module.trainer.is_global_zero:
                     save_plot(miss_rate_plot(curves), self.results.folder / f"miss-rate-{split}.png")
         return metrics, np.array([photo["row"] for photo in photos])

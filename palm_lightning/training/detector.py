@@ -26,9 +26,7 @@ class Detector(PalmModule):
         super().__init__(**kwargs)
         self.finder, self.views = HandFinder(network), views or Views()
         if moving := [type(step).__name__ for step in self.augmentations if step.moves_pixels]:
-            raise InputError(
-                f"{moving[0]} would move a detector's pixels away from their points. Use `views`."
-            )
+            raise InputError(f"{moving[0]} would move a detector's pixels away from their points. Use `views`.")
 
     @property
     def network(self) -> DetectorNetwork:

@@ -73,9 +73,7 @@ def gather_folds(out: Path) -> str:
         )
         if differences:
             raise InputError(
-                "\n".join(
-                    [f"{run.folder} is not fold {fold} of the same experiment. It differs in:", *differences]
-                )
+                "\n".join([f"{run.folder} is not fold {fold} of the same experiment. It differs in:", *differences])
             )
 
     folds = [read_json(run.metrics) for run in runs]
@@ -85,20 +83,14 @@ def gather_folds(out: Path) -> str:
     write_json(out / "metrics.json", {"mean": mean, "spread": spread, "folds": folds})
     rows: dict[str, dict[str, Any]] = {run.folder.name: metrics for run, metrics in zip(runs, flat)}
     rows |= {"mean": mean, "standard deviation": spread}
-    write_table(
-        out / "folds.csv",
-        ["fold", *keys],
-        ([name, *(row[key] for key in keys)] for name, row in rows.items()),
-    )
+    write_table(out / "folds.csv", ["fold", *keys], ([name, *(row[key] for key in keys)] for name, row in rows.items()))
     if paper := PUBLISHED.get(records[0]["config"]["published"]):
         rows["published"] = {key: paper[_SHOWN[key]] / 100 if _SHOWN[key] in paper else None for key in keys}
     table = [
         ["", *map(_SHOWN.__getitem__, keys)],
         *([name, *(_show(key, row[key]) for key in keys)] for name, row in rows.items()),
     ]
-    return "\n".join(
-        [text_table(table), *dict.fromkeys(note for metrics in folds for note in caveats(metrics))]
-    )
+    return "\n".join([text_table(table), *dict.fromkeys(note for metrics in folds for note in caveats(metrics))])
 
 
 def _show(key: str, value: float | None) -> str:

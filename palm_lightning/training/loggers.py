@@ -82,9 +82,7 @@ class History(Logger):
         def cell(text: str) -> str | float:  # or a negative number would be quoted, like a formula
             return float(text) if text.startswith("-") else text
 
-        write_table(
-            self.path, self.columns, ([cell(row.get(name, "")) for name in self.columns] for row in rows)
-        )
+        write_table(self.path, self.columns, ([cell(row.get(name, "")) for name in self.columns] for row in rows))
 
 
 def _is_final_test(row: dict[str, str]) -> bool:
@@ -98,16 +96,16 @@ def wandb_mode(options: WandbOptions) -> str:
 
 def wandb_logger(run: Run, options: WandbOptions, group: str, fold: int | None) -> WandbLogger:
     """Rank 0's logger. The id is kept in the run's folder, so a requeue continues the same wandb run."""
-    mode = wandb_mode(options)
+    mode: Any = wandb_mode(options)
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     os.environ.setdefault("WANDB_SILENT", "false" if mode == "online" else "true")
     if not run.wandb_id.exists():
-        write_text(
-            run.wandb_id, os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)
-        )  # a sweep names its runs
-    return WandbLogger(
+        write_text(run.wandb_id, os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6))  # a sweep names its runs
+    import wandb
+
+    experiment = wandb.init(
         name=run.folder.resolve().name,
-        save_dir=run.folder,
+        dir=run.folder,
         id=run.wandb_id.read_text().strip(),
         project=options.project,
         entity=options.entity,
@@ -116,6 +114,8 @@ def wandb_logger(run: Run, options: WandbOptions, group: str, fold: int | None) 
         mode=mode,
         resume="allow" if mode == "online" else None,
     )
+    experiment.define_metric("*", step_metric="trainer/global_step")
+    return WandbLogger(save_dir=run.folder, experiment=experiment)
 
 
 def _logged_in() -> bool:
@@ -136,9 +136,7 @@ def log_metrics(trainer: Trainer, metrics: Mapping[str, float]) -> None:
 
 
 def _wandb_loggers(trainer: Trainer) -> list[WandbLogger]:
-    return [
-        logger for logger in trainer.loggers if isinstance(logger, WandbLogger) and trainer.is_global_zero
-    ]
+    return [logger for logger in trainer.loggers if isinstance(logger, WandbLogger) and trainer.is_global_zero]
 
 
 def plots_wanted(trainer: Trainer) -> bool:

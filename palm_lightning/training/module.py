@@ -87,22 +87,17 @@ class PalmModule(LightningModule):
         self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def configure_optimizers(self) -> Any:
-        optimizer = self.make_optimizer(
-            [parameter for parameter in self.parameters() if parameter.requires_grad]
-        )
+        optimizer = self.make_optimizer([parameter for parameter in self.parameters() if parameter.requires_grad])
         has_fused_kernel = type(optimizer) in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
         if has_fused_kernel and not self.trainer.gradient_clip_val:  # Lightning can't clip for a fused one
             accepted = inspect.signature(type(optimizer)).parameters
-            options = {key: value for key, value in optimizer.defaults.items() if key in accepted}
-            optimizer = type(optimizer)(
-                optimizer.param_groups[0]["params"], **options | {"fused": True, "foreach": None}
-            )
+            options: dict[str, Any] = {key: value for key, value in optimizer.defaults.items() if key in accepted}
+            options.update(fused=True, foreach=None)
+            optimizer = type(optimizer)(optimizer.param_groups[0]["params"], **options)
         steps = self.trainer.estimated_stepping_batches
         if not 0 < steps < float("inf"):
             raise InputError("The schedule needs the run's length. Set --trainer.max_epochs above 0.")
-        scheduler = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: self.schedule.factor(step / steps)
-        )
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.schedule.factor(step / steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
     def on_train_start(self) -> None:

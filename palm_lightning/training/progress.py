@@ -32,14 +32,12 @@ class Progress(Callback):
         if self.log_images and trainer.global_step == 0 and batch_idx == 0:
             log_palms(trainer, batch["images"][:16])
 
-    def on_train_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         # Summed on the device, since reading each loss would make the host wait for it.
         self.loss_sum = self.loss_sum + outputs["loss"] * trainer.accumulate_grad_batches
         self.steps += 1
         last = batch_idx + 1 >= trainer.num_training_batches or trainer.global_step == trainer.max_steps
-        if not last and (batch_idx + 1) % max(1, trainer.log_every_n_steps):
+        if not last and (batch_idx + 1) % max(1, trainer.log_every_n_steps):  # type: ignore[attr-defined]
             self.busy += self._lap()
             return
         loss = float(trainer.strategy.reduce(self.loss_sum)) / self.steps  # type: ignore[arg-type]

@@ -53,9 +53,7 @@ def require_same_run(run: Run, checkpoint: Checkpoint, record: dict[str, Any]) -
 
 
 def flatten(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(config, dict) or (
-        isinstance(config, list) and any(isinstance(item, dict) for item in config)
-    ):
+    if isinstance(config, dict) or (isinstance(config, list) and any(isinstance(item, dict) for item in config)):
         for key, value in config.items() if isinstance(config, dict) else enumerate(config):
             yield from flatten(value, f"{prefix}{key}.")
     else:

@@ -19,9 +19,7 @@ class StepDecay(Schedule):
         self.milestones, self.gamma, self.warmup = milestones, gamma, warmup
 
     def factor(self, progress: float) -> float:
-        return _warmed(progress, self.warmup) * self.gamma ** sum(
-            progress >= step for step in self.milestones
-        )
+        return _warmed(progress, self.warmup) * self.gamma ** sum(progress >= step for step in self.milestones)
 
 
 class Cosine(Schedule):

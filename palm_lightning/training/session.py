@@ -70,17 +70,9 @@ class PalmCLI(LightningCLI):
             args=arguments,
             run=False,
             seed_everything_default=0,
-            trainer_defaults={
-                "num_sanity_val_steps": 0,
-                "sync_batchnorm": True,
-                "enable_model_summary": False,
-            },
+            trainer_defaults={"num_sanity_val_steps": 0, "sync_batchnorm": True, "enable_model_summary": False},
             parser_class=_Parser,
-            parser_kwargs={
-                "prog": f"palm-lightning {command}",
-                "parser_mode": "palm_yaml",
-                "dump_header": None,
-            },
+            parser_kwargs={"prog": f"palm-lightning {command}", "parser_mode": "palm_yaml", "dump_header": None},
             save_config_callback=None,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
@@ -88,18 +80,10 @@ class PalmCLI(LightningCLI):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--wandb", type=WandbOptions, default=WandbOptions())
-        parser.add_argument(
-            "--published", type=str | None, help="The paper's recipe to print beside the results."
-        )
-        parser.add_argument(
-            "--ckpt_path", type=str | None, help="A checkpoint to use instead of the run's own."
-        )
-        parser.add_argument(
-            "--checkpoint_minutes", type=float, default=10.0, help="The longest time between saves."
-        )
-        parser.add_argument(
-            "--prepare_only", action="store_true", help="Build shards and fetch weights, then stop."
-        )
+        parser.add_argument("--published", type=str | None, help="The paper's recipe to print beside the results.")
+        parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to use instead of the run's own.")
+        parser.add_argument("--checkpoint_minutes", type=float, default=10.0, help="The longest time between saves.")
+        parser.add_argument("--prepare_only", action="store_true", help="Build shards and fetch weights, then stop.")
 
     def before_instantiate_classes(self) -> None:
         config = self.config
@@ -116,10 +100,7 @@ class PalmCLI(LightningCLI):
     def instantiate_classes(self) -> None:
         try:
             super().instantiate_classes()
-        except (
-            ValueError,
-            TypeError,
-        ) as error:  # a constructor refused its arguments, and jsonargparse wrapped that
+        except (ValueError, TypeError) as error:  # a constructor refused its arguments, and jsonargparse wrapped that
             cause: BaseException = error
             while not isinstance(cause, InputError) and (cause.__cause__ or cause.__context__):
                 cause = cause.__cause__ or cause.__context__ or cause
@@ -141,9 +122,7 @@ class PalmCLI(LightningCLI):
             options["logger"] is not False and self.command == "fit" and wandb_mode(self.wandb) != "disabled"
         )
         if options["enable_progress_bar"] is None:
-            options["enable_progress_bar"] = sys.stdout.isatty() or any(
-                isinstance(c, ProgressBar) for c in callbacks
-            )
+            options["enable_progress_bar"] = sys.stdout.isatty() or any(isinstance(c, ProgressBar) for c in callbacks)
         self.history = History(self.run.history)
         own = [] if isinstance(options["logger"], bool | None) else options["logger"]
         return Trainer(
@@ -156,9 +135,7 @@ class PalmCLI(LightningCLI):
                 else False,
                 "plugins": [*options["plugins"], AtomicCheckpointIO()],
                 "precision": options["precision"] or default_precision(on_gpu),
-                "benchmark": not options["deterministic"]
-                if options["benchmark"] is None
-                else options["benchmark"],
+                "benchmark": not options["deterministic"] if options["benchmark"] is None else options["benchmark"],
             }
         )
 
@@ -183,7 +160,7 @@ class PalmCLI(LightningCLI):
                 self._start_folder(checkpoint)
             try:
                 trainer.fit(
-                    model, datamodule=data, ckpt_path=checkpoint and checkpoint.path, weights_only=True
+                    model, datamodule=data, ckpt_path=checkpoint.path if checkpoint else None, weights_only=True
                 )
                 self._test_chosen()
             except Interrupted as interruption:
@@ -236,16 +213,12 @@ class PalmCLI(LightningCLI):
         try:
             return FileLock(self.run.folder / ".lock").acquire(timeout=5)
         except Timeout as error:
-            raise InputError(
-                f"Another process is training in {self.run.folder}. Let it end first."
-            ) from error
+            raise InputError(f"Another process is training in {self.run.folder}. Let it end first.") from error
 
     def _start_folder(self, checkpoint: Checkpoint | None) -> None:
         run = self.run
         ours = run.last.exists() or (run.config.exists() and run.config.read_text().startswith(_HEADER))
-        foreign = [
-            path for path in (run.config, run.history, run.metrics, run.best) if path.exists() and not ours
-        ]
+        foreign = [path for path in (run.config, run.history, run.metrics, run.best) if path.exists() and not ours]
         if foreign or (not checkpoint and run.metrics.exists()):
             raise InputError(
                 f"{(foreign or [run.metrics])[0]} belongs to something that can't be continued, and would be "
@@ -280,21 +253,15 @@ class PalmCLI(LightningCLI):
                 for record in (self.model.record, checkpoint.record)
             )
             if tested != own or not checkpoint.path.samefile(self.run.chosen()):
-                digest = hashlib.sha256(
-                    json.dumps([tested, str(checkpoint.path.resolve())]).encode()
-                ).hexdigest()
+                digest = hashlib.sha256(json.dumps([tested, str(checkpoint.path.resolve())]).encode()).hexdigest()
                 self.measuring.results = Run(self.run.folder / "other-tests" / digest[:8])
 
     def _print_summary(self) -> None:
         if self.trainer.is_global_zero:
-            print(
-                run_summary(self.measuring.results, self.measuring.latest, self.config.published), flush=True
-            )
+            print(run_summary(self.measuring.results, self.measuring.latest, self.config.published), flush=True)
 
     def _stop(self, requeue: bool) -> None:
-        self.trainer.print(
-            f"Saved at step {self.trainer.global_step}. The same command continues the run.", flush=True
-        )
+        self.trainer.print(f"Saved at step {self.trainer.global_step}. The same command continues the run.", flush=True)
         self._close_wandb()  # first, since requeueing ends the job
         if requeue and self.trainer.is_global_zero and requeue_job():
             print("Requeued.", flush=True)
@@ -307,5 +274,6 @@ class PalmCLI(LightningCLI):
             wandb.finish()
             if offline:
                 print(
-                    f"wandb logged offline. To upload: wandb login && wandb sync --append {self.run.folder}/wandb/offline-run-*"
+                    f"wandb logged offline. To upload: "
+                    f"wandb login && wandb sync --append {self.run.folder}/wandb/offline-run-*"
                 )

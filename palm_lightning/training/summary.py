@@ -17,9 +17,7 @@ def run_summary(run: Run, metrics: dict[str, Any], published: str | None) -> str
         rows = [("", "this run", "DeepMPV+, mean of five folds")] + [
             (*row, f"{paper[row[0]]:.2f}%" if row[0] in paper else "") for row in rows
         ]
-    title = (
-        f"\nResults on the {metrics['split']} set: {metrics['people']} people, {metrics['images']:,} images"
-    )
+    title = f"\nResults on the {metrics['split']} set: {metrics['people']} people, {metrics['images']:,} images"
     lines = [title, text_table([("", *row) for row in rows]), *caveats(metrics)]
     folder = shlex.quote(str(run.folder))
     if is_verifier:
@@ -48,8 +46,9 @@ def _detector_rows(metrics: dict[str, Any]) -> list[tuple[str, ...]]:
         "LAMR, palm-center": "lamr_palm_center",
     }
     median = "–" if metrics["median_error"] is None else f"{metrics['median_error']:.3f} L"
-    return [("median error", median)] + [
-        (name, percent(metrics[key])) for name, key in shares.items() if metrics.get(key) is not None
+    return [
+        ("median error", median),
+        *[(name, percent(metrics[key])) for name, key in shares.items() if metrics.get(key) is not None],
     ]
 
 
@@ -57,9 +56,7 @@ def _threshold(run: Run, metrics: dict[str, Any]) -> str:
     validated = not metrics["no_validation_set"] and run.val_metrics.exists()
     source = read_json(run.val_metrics) if validated else metrics
     people = f"from the {'validation' if source['split'] == 'val' else 'test'} people"
-    measured = [
-        (far, threshold) for far, threshold in source["threshold_at_far"].items() if threshold is not None
-    ]
+    measured = [(far, threshold) for far, threshold in source["threshold_at_far"].items() if threshold is not None]
     if not measured:
         return f"No threshold {people}: {source['unmeasured']['1e-1']}."
     far, threshold = measured[:4][-1]

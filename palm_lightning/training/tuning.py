@@ -57,8 +57,6 @@ def compiling_pays(on_gpu: bool, steps: int, flops_per_step: float) -> bool:
         return False
     if on_gpu:
         return (
-            steps >= _GPU_COMPILE_STEPS
-            and bool(find_spec("triton"))
-            and torch.cuda.get_device_capability() >= (8, 0)
+            steps >= _GPU_COMPILE_STEPS and bool(find_spec("triton")) and torch.cuda.get_device_capability() >= (8, 0)
         )
     return steps * flops_per_step >= _CPU_COMPILE_FLOPS

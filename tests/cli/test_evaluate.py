@@ -40,9 +40,7 @@ def test_a_run_on_another_set_across_devices(cli, evaluate, trained, tmp_path):
 
 
 def test_several_matchers_and_their_fusion(evaluate, shards, tmp_path):
-    compared = evaluate("plugins.Thumbnails", "plugins.Noise", "ordinal", "--fuse", "--data", shards)[
-        "matchers"
-    ]
+    compared = evaluate("plugins.Thumbnails", "plugins.Noise", "ordinal", "--fuse", "--data", shards)["matchers"]
     assert all((tmp_path / "out" / name / "report.html").is_file() for name in compared)
     weights = compared["fused"]["fusion"]["weights"]
     assert weights["plugins.Noise"] < 0.1 * weights["ordinal"]
@@ -68,10 +66,7 @@ def test_k_sample_with_noise_learns_from_each_gallery(evaluate, shards):
 
 
 def test_exported_scores_evaluate_to_the_same_figures(evaluate, shards):
-    ours, read = (
-        evaluate("compcode", "--data", shards, "--export-scores"),
-        evaluate("out/scores.csv", out="read"),
-    )
+    ours, read = (evaluate("compcode", "--data", shards, "--export-scores"), evaluate("out/scores.csv", out="read"))
     for key in ("eer", "d_prime", "tar_at_far", "threshold_at_far", "genuine_pairs", "impostor_pairs"):
         assert read[key] == pytest.approx(ours[key])
     assert read["intervals"]["d_prime"] == pytest.approx(ours["intervals"]["d_prime"], rel=0.1)
@@ -94,14 +89,9 @@ def test_the_report_names_label_errors_in_a_browser(cli, evaluate, tmp_path):
         page.on("request", lambda request: requests.append(request.url))
         page.goto((tmp_path / "out/report.html").as_uri())
         findings = page.inner_text("#suspects")
-        assert page.evaluate(
-            "document.images.length > 20 && [...document.images].every(image => image.naturalWidth)"
-        )
+        assert page.evaluate("document.images.length > 20 && [...document.images].every(image => image.naturalWidth)")
     assert all(url.startswith(("file:", "data:")) for url in requests)
-    assert (
-        "005/right/<img src=x onerror=alert(1)>.png is filed under 005/right, but looks like 002/left"
-        in findings
-    )
+    assert "005/right/<img src=x onerror=alert(1)>.png is filed under 005/right, but looks like 002/left" in findings
     assert "003/left and 009/left look like one palm" in findings
     assert "007/left/0.png and 007/left/copy.png are the same file" in findings
     assert findings.count("look") == 2

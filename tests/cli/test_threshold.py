@@ -16,9 +16,7 @@ def test_the_tool_reads_a_csv(cli, tmp_path):
         tmp_path, [f"{score},0" for score in range(-500, 500)] + ["489,1", "490,1", "600,TRUE", "700,yes"]
     )
     answer = json.loads(
-        finish(
-            start(path, "--far=1e-2", "--json", launcher=[sys.executable, ROOT / "tools/pick_threshold.py"])
-        )
+        finish(start(path, "--far=1e-2", "--json", launcher=[sys.executable, ROOT / "tools/pick_threshold.py"]))
     )
     assert (answer["threshold"], answer["far"], answer["tar"]) == (
         np.nextafter(np.float32(489), np.float32(999)),
@@ -31,16 +29,11 @@ def test_the_tool_reads_a_csv(cli, tmp_path):
 
 def test_a_runs_threshold_comes_from_validation_and_is_checked_on_test(cli, trained, tmp_path):
     answer = json.loads(cli("threshold", trained, "--far=1e-2", "--json", "--plot=det.png"))
-    assert (
-        answer["threshold"]
-        == json.loads((trained / "metrics-val.json").read_text())["threshold_at_far"]["1e-2"]
-    )
+    assert answer["threshold"] == json.loads((trained / "metrics-val.json").read_text())["threshold_at_far"]["1e-2"]
     assert answer["interval"][0] <= answer["threshold"] <= answer["interval"][1]
     assert (
         answer["test"]["far"]
-        == (
-            np.load(trained / "scores-test.npz")["impostors_scores"] >= np.float32(answer["threshold"])
-        ).mean()
+        == (np.load(trained / "scores-test.npz")["impostors_scores"] >= np.float32(answer["threshold"])).mean()
     )
     assert (tmp_path / "det.png").stat().st_size > 5000
     text = cli("threshold", trained, "--far=1e-2", "--plot=det.pdf")

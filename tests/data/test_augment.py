@@ -41,9 +41,7 @@ def test_resize_and_resized_crop(size):
 @pytest.mark.parametrize("reach", [(0.9, 1.1), (0.75, 1.25)])
 def test_crops_are_drawn_as_torchvision_draws_them(reach):
     ours = torch.cat(augment.RandomResizedCrop(reach, reach).boxes(128, draws(3000)), 1).numpy()
-    theirs = np.array(
-        [RandomResizedCrop.get_params(torch.empty(1, 128, 128), reach, reach) for _ in range(3000)]
-    )
+    theirs = np.array([RandomResizedCrop.get_params(torch.empty(1, 128, 128), reach, reach) for _ in range(3000)])
     assert ks_2samp(ours, theirs).statistic.max() < 0.045
 
 
@@ -57,12 +55,7 @@ def test_random_crop_reaches_every_position():
 
 def test_affine():
     images = torch.rand(5, 3, 33, 33)
-    parameters = (
-        torch.randn(5) * 20,
-        torch.randint(-4, 5, (5, 2)).float(),
-        torch.rand(5) + 0.5,
-        torch.randn(5) * 10,
-    )
+    parameters = (torch.randn(5) * 20, torch.randint(-4, 5, (5, 2)).float(), torch.rand(5) + 0.5, torch.randn(5) * 10)
     expected = (
         reference.affine(image, angle, shift, scale, [shear, 0], InterpolationMode.BILINEAR)
         for image, angle, shift, scale, shear in zip(images, *(values.tolist() for values in parameters))
@@ -74,12 +67,7 @@ def test_affine():
 def test_colour_jitter_in_all_24_orders(channels):
     images, orders = torch.rand(24, channels, 9, 9), torch.tensor(list(itertools.permutations(range(4))))
     factors = torch.cat([torch.rand(24, 3) + 0.5, torch.rand(24, 1) - 0.5], 1)
-    steps = (
-        reference.adjust_brightness,
-        reference.adjust_contrast,
-        reference.adjust_saturation,
-        reference.adjust_hue,
-    )
+    steps = (reference.adjust_brightness, reference.adjust_contrast, reference.adjust_saturation, reference.adjust_hue)
 
     def one(image, values, order):
         for step in order:
@@ -102,10 +90,7 @@ def test_flip_grey_and_blur():
 def test_noise_has_torchvisions_distribution():
     images = torch.full((8, 3, 32, 32), 0.5)
     ours = augment.GaussianNoise(mean=7, variance=0.1)(images, draws(8))
-    assert (
-        ks_2samp(ours.ravel(), reference.gaussian_noise(images, 7 / 255, 0.1**0.5 / 255).ravel()).statistic
-        < 0.02
-    )
+    assert ks_2samp(ours.ravel(), reference.gaussian_noise(images, 7 / 255, 0.1**0.5 / 255).ravel()).statistic < 0.02
 
 
 def test_a_bend_of_nothing_changes_nothing():
@@ -142,8 +127,7 @@ def test_views_move_the_points_with_the_pixels_through_the_full_circle():
     views, moved = Views((0.1, 0.15), close_up=0.3)(images, torch.full((64, 2), 128.0), gaps, 160, draws(64))
     steps = torch.arange(160.0)
     spots = (
-        torch.stack([(views.sum(2) * steps).sum(2), (views.sum(3) * steps).sum(2)], -1)
-        / views.sum((2, 3))[..., None]
+        torch.stack([(views.sum(2) * steps).sum(2), (views.sum(3) * steps).sum(2)], -1) / views.sum((2, 3))[..., None]
     )
     assert (spots[:, 0] - moved[:, 1]).abs().max() < 0.3
     centres = Roi().corners(frame_of(moved)).mean(1)

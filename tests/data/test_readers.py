@@ -36,11 +36,7 @@ def test_real_file_names(tmp_path, layout, names, counts, sessions, devices):
     source = touch(tmp_path / "set", (REAL_DATA / "layouts" / f"{names}.txt").read_text().splitlines())
     samples = reader_for(layout).read(source).samples
     assert not any(sample.problem for sample in samples)
-    assert (
-        len({s.subject for s in samples}),
-        len({(s.subject, s.side) for s in samples}),
-        len(samples),
-    ) == counts
+    assert (len({s.subject for s in samples}), len({(s.subject, s.side) for s in samples}), len(samples)) == counts
     assert (len({s.session for s in samples}), len({s.device for s in samples})) == (sessions, devices)
 
 
@@ -54,13 +50,7 @@ def test_real_tongji():
 @pytest.mark.parametrize(
     ("layout", "expected"),
     [
-        (
-            "tongji",
-            {
-                "ROI/session2/00020.bmp": ("001", "second", "2"),
-                "ROI/session1/00021.BMP": ("002", "first", "1"),
-            },
-        ),
+        ("tongji", {"ROI/session2/00020.bmp": ("001", "second", "2"), "ROI/session1/00021.BMP": ("002", "first", "1")}),
         ("casia", {"V1/0181/0178_m_l_01.jpg": ("0181", "left", "")}),
         ("casia-ms", {"images/100_r_WHT_04.JPG": ("100", "right", "2")}),
         ("iitd", {"Right Hand/001_1.JPG": ("001", "right", "")}),
@@ -74,11 +64,7 @@ def test_real_tongji():
         ),
         (
             "folder",
-            {
-                "007_left/1.png": ("007", "left", ""),
-                "007R/1.png": ("007", "right", ""),
-                "Paul/1.png": ("Paul", "", ""),
-            },
+            {"007_left/1.png": ("007", "left", ""), "007R/1.png": ("007", "right", ""), "Paul/1.png": ("Paul", "", "")},
         ),
         ("folder", {"left/007/1.png": ("007", "left", ""), "right/007/1.png": ("007", "right", "")}),
     ],
@@ -106,9 +92,7 @@ def test_each_table_has_its_own_people(tmp_path):
     for name in "ab":
         touch(tmp_path / name, ["x/Photo.JPG"])
         (tmp_path / name / "labels.csv").write_text("Image;Subject;Side\nx\\photo.jpg;007;L\n")
-    assert identities("csv", tmp_path) == {
-        f"{name}/x/Photo.JPG": (f"{name}/007", "left", "") for name in "ab"
-    }
+    assert identities("csv", tmp_path) == {f"{name}/x/Photo.JPG": (f"{name}/007", "left", "") for name in "ab"}
 
 
 @pytest.mark.parametrize(

@@ -11,18 +11,13 @@ def people(count):
 
 
 def spans(split, count):
-    return {
-        name: (int(names[0]), int(names[-1])) for name, names in split.assign(people(count)).items() if names
-    }
+    return {name: (int(names[0]), int(names[-1])) for name, names in split.assign(people(count)).items() if names}
 
 
 def test_the_benchmark_split():
     expected = {"train": (1, 168), "val": (169, 192), "test": (193, 240)}
     assert spans(Split(), 240) == expected
-    assert (
-        spans(Split(train_subjects="1-168", val_subjects="169-192", test_subjects=["193-239", 240]), 300)
-        == expected
-    )
+    assert spans(Split(train_subjects="1-168", val_subjects="169-192", test_subjects=["193-239", 240]), 300) == expected
 
 
 def test_the_papers_splits():

@@ -13,9 +13,7 @@ from palm_lightning.errors import InputError
 
 
 def order(shards, batch_size=12, seed=0, rank=0, world_size=1, position=(0, 0), rows=173):
-    return TrainingOrder(
-        [Portion(Shards(shards), np.arange(rows))], batch_size, seed, rank, world_size, list(position)
-    )
+    return TrainingOrder([Portion(Shards(shards), np.arange(rows))], batch_size, seed, rank, world_size, list(position))
 
 
 def rows_of(tasks):
@@ -31,9 +29,7 @@ def rows_of(tasks):
 )
 def test_ranks_slice_one_order_from_any_step(shards, ranks, share, seed, epoch, step):
     whole = rows_of(order(shards, ranks * share, seed, position=(epoch, 0)))
-    slices = [
-        rows_of(order(shards, ranks * share, seed, rank, ranks, (epoch, step))) for rank in range(ranks)
-    ]
+    slices = [rows_of(order(shards, ranks * share, seed, rank, ranks, (epoch, step))) for rank in range(ranks)]
     assert np.array_equal(np.concatenate(slices, axis=1), whole[step:])
     assert len(np.unique(whole)) == whole.size == 173 - 173 % (ranks * share)
 
@@ -67,9 +63,9 @@ def test_pixels_and_draws_do_not_depend_on_ranks_or_workers(shards):
 def test_validation_sees_each_sample_once_in_equal_batch_counts(count, ranks):
     dealt = [each_once(np.arange(count), 8, rank, ranks) for rank in range(ranks)]
     assert len({len(tasks) for tasks in dealt}) == 1
-    assert sorted(
-        row for tasks in dealt for task in tasks if not task.padding for row in task.items[:, 1]
-    ) == list(range(count))
+    assert sorted(row for tasks in dealt for task in tasks if not task.padding for row in task.items[:, 1]) == list(
+        range(count)
+    )
 
 
 def test_an_epoch_never_holds_the_images(shards):
@@ -92,12 +88,6 @@ def test_a_damaged_shard_stops_the_stream_with_its_name(shards, tmp_path, damage
     content = tar.read_bytes()
     tar.unlink()
     if damage != "missing":
-        tar.write_bytes(
-            content[:-20000] if damage == "truncated" else content[:900] + b"\1\2\3" + content[903:]
-        )
+        tar.write_bytes(content[:-20000] if damage == "truncated" else content[:900] + b"\1\2\3" + content[903:])
     with pytest.raises(InputError, match=r"^\S+shard-000001\.tar"):
-        list(
-            map(
-                unwrap, batches(Decoder([Shards("copy").require("rois")]), order("copy", rows=240), workers=1)
-            )
-        )
+        list(map(unwrap, batches(Decoder([Shards("copy").require("rois")]), order("copy", rows=240), workers=1)))

@@ -64,11 +64,7 @@ def test_twenty_clients_and_a_kill_lose_nothing_confirmed(serve, people):
 def test_the_guards(serve, people):
     http, (ana, ben) = client(serve().url), people.values()
     body = enrolment("ana", ana[:3])
-    for headers in (
-        {"Origin": "https://example.com"},
-        {"Sec-Fetch-Site": "cross-site"},
-        {"Host": "example.com:80"},
-    ):
+    for headers in ({"Origin": "https://example.com"}, {"Sec-Fetch-Site": "cross-site"}, {"Host": "example.com:80"}):
         assert http.post("/api/palms", json=body, headers=headers).status_code == 403
     assert http.post("/api/locate", content=bytes(MAX_UPLOAD + 1)).status_code == 413
     assert http.post("/api/locate", content=iter([b"x"])).status_code == 411
@@ -81,10 +77,7 @@ def test_the_guards(serve, people):
     answer = verify(ana[3]).json()
     assert answer["match"] and "score" not in answer and "generated" in answer["warning"]
     with ThreadPoolExecutor(8) as pool:
-        assert (
-            sorted(response.status_code for response in pool.map(verify, [ben[3]] * 8))
-            == [200] * 5 + [429] * 3
-        )
+        assert sorted(response.status_code for response in pool.map(verify, [ben[3]] * 8)) == [200] * 5 + [429] * 3
     assert verify(ana[3]).status_code == 429
 
 
@@ -94,8 +87,7 @@ def test_beyond_loopback_it_needs_tls_and_a_token(serve):
     assert address.startswith("https://") and len(token) >= 32
     http = client(f"https://127.0.0.1:{port}", verify=ssl._create_unverified_context())
     statuses = [
-        http.get("/api/palms", headers={"Authorization": f"Bearer {tried}"}).status_code
-        for tried in ("wrong", token)
+        http.get("/api/palms", headers={"Authorization": f"Bearer {tried}"}).status_code for tried in ("wrong", token)
     ]
     assert statuses == [401, 200]
     with pytest.raises(httpx.TransportError):

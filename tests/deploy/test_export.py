@@ -41,7 +41,8 @@ def test_the_vectors_reproduce_without_torch(bundle):
 import json, sys, numpy as np
 from palm_lightning.deploy import Bundle, app
 bundle, index = Bundle({str(bundle)!r}), json.load(open("{bundle}/vectors/index.json"))
-expected = np.fromfile("{bundle}/vectors/templates.bin", index["templates"]["type"]).reshape(index["templates"]["shape"])
+kind, shape = index["templates"].values()
+expected = np.fromfile("{bundle}/vectors/templates.bin", kind).reshape(shape)
 assert (bundle.scan("{bundle}/vectors/photo.png").templates == expected).all()
 assert not {{"torch", "lightning"}} & set(sys.modules)
 """
@@ -56,11 +57,7 @@ def test_the_threshold_holds_for_the_rule_that_is_used(patch_run, bundle):
     matcher, rows = BundleMatcher(opened), shards.rows_of(shards.subjects[2:9])
     rois = torch.cat([rois for rois, _ in Bench(shards).batches(rows, "")])
     plain, mirrored = matcher.encode(rois), matcher.encode(rois.flip(-1))
-    best = (
-        torch.maximum(matcher.score(plain, plain), matcher.score(mirrored, plain))
-        .view(70, 14, 5)[..., :3]
-        .amax(2)
-    )
+    best = torch.maximum(matcher.score(plain, plain), matcher.score(mirrored, plain)).view(70, 14, 5)[..., :3].amax(2)
     impostors = best[torch.arange(70)[:, None] // 10 != torch.arange(14) // 2]
     assert opened.manifest["calibration"]["impostor_attempts"] == len(impostors)
     assert opened.threshold()[0] > impostors.sort().values[-2]  # FAR 2e-3 allows one of the 840
@@ -109,8 +106,7 @@ def test_a_cosine_verifier_exports_with_the_papers_detector(cli, trained, photos
 
 
 @pytest.mark.parametrize(
-    ("name", "package", "suffix"),
-    [("executorch", "executorch", "pte"), ("coreml", "coremltools", "mlpackage")],
+    ("name", "package", "suffix"), [("executorch", "executorch", "pte"), ("coreml", "coremltools", "mlpackage")]
 )
 def test_the_other_formats(cli, patch_run, tmp_path, name, package, suffix):
     command = ["export", patch_run, "--far=2e-3", "--format", name, "--out=phone"]

@@ -6,10 +6,7 @@ from palm_lightning.evaluation.detection import average_precision, frame_metrics
 
 def boxes(centres, labels, scores=None):
     centres = torch.tensor(centres).float().view(-1, 2)
-    found = {
-        "boxes": torch.cat([centres - 20, centres + 20], 1),
-        "labels": torch.tensor(labels, dtype=torch.long),
-    }
+    found = {"boxes": torch.cat([centres - 20, centres + 20], 1), "labels": torch.tensor(labels, dtype=torch.long)}
     return found if scores is None else found | {"scores": torch.tensor(scores)}
 
 

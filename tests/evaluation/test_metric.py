@@ -77,8 +77,7 @@ def test_the_metric_covers_all_pairs_in_any_order(monkeypatch, cache):
     metrics = metric.compute()
     assert_as_scikit_learn(metrics, pairs[same], pairs[~same])
     assert metrics["d_prime"] == pytest.approx(
-        (pairs[same].mean() - pairs[~same].mean()) / np.sqrt((pairs[same].var() + pairs[~same].var()) / 2),
-        rel=1e-5,
+        (pairs[same].mean() - pairs[~same].mean()) / np.sqrt((pairs[same].var() + pairs[~same].var()) / 2), rel=1e-5
     )
 
 
@@ -92,8 +91,7 @@ def test_ranks_match_plain_loops(monkeypatch):
         return sum(score >= best[palms[probe]] for score in best)
 
     expected = [
-        [0 if enrolled[probe] else rank(probe, enrolled) for probe in range(75)]
-        for enrolled in enrolments(palms)
+        [0 if enrolled[probe] else rank(probe, enrolled) for probe in range(75)] for enrolled in enrolments(palms)
     ]
     assert ranks(Comparison(dot, points, palms)).tolist() == expected
     gallery = np.arange(75) % 5 < 3

@@ -45,12 +45,7 @@ def test_the_starter_finds_real_hands(starter):
 
 
 def test_photos_with_no_hand_are_failed_scans(starter):
-    pictures = [
-        skimage.data.astronaut(),
-        skimage.data.chelsea(),
-        skimage.data.coffee(),
-        *load_sample_images().images,
-    ]
+    pictures = [skimage.data.astronaut(), skimage.data.chelsea(), skimage.data.coffee(), *load_sample_images().images]
     frames = [np.full((300, 400, 3), colour, np.uint8) for colour in (0, 255, (224, 172, 140))]
     for pixels in [
         *pictures,
@@ -81,10 +76,7 @@ def test_of_two_hands_the_larger_counts(starter, larger):
         zoom = (55 if side == larger else 40) / float(unit_length(frame_of(gaps)))
         shift = 200 - rescale(gaps[1], zoom)
         half = Image.fromarray(pixels).transform(
-            (400, 400),
-            Image.AFFINE,
-            (1 / zoom, 0, -shift[0] / zoom, 0, 1 / zoom, -shift[1] / zoom),
-            Image.BILINEAR,
+            (400, 400), Image.AFFINE, (1 / zoom, 0, -shift[0] / zoom, 0, 1 / zoom, -shift[1] / zoom), Image.BILINEAR
         )
         canvas.paste(half, (400 * side, 0))
         if side == larger:
@@ -100,8 +92,7 @@ def test_locate_prints_upright_points_and_saves_pictures(cli, tmp_path):
     save_image(tmp_path / "b/hand.jpg", np.zeros((50, 60, 3), np.uint8))
     (tmp_path / "broken.jpg").touch()
     found, blank, broken = map(
-        json.loads,
-        cli("locate", "starter", "a/hand.jpg", "b/hand.jpg", "broken.jpg", "--out", "out").splitlines(),
+        json.loads, cli("locate", "starter", "a/hand.jpg", "b/hand.jpg", "broken.jpg", "--out", "out").splitlines()
     )
     assert list(found) == ["path", "a", "b", "confidence"]
     assert frame_error(torch.tensor([found["a"], found["b"]]), frame_of(torch.from_numpy(gaps))).max() < 0.1
@@ -113,9 +104,7 @@ def test_locate_prints_upright_points_and_saves_pictures(cli, tmp_path):
 def test_located_points_become_labels_to_train_on(cli, photos, tmp_path):
     shutil.copytree(photos, "set", ignore=shutil.ignore_patterns("*.csv"))
     cli("locate", "starter", "set", "--labels", "set/labels.csv")
-    for ours, true in zip(
-        read_rows(tmp_path / "set/labels.csv"), read_rows(photos / "labels.csv"), strict=True
-    ):
+    for ours, true in zip(read_rows(tmp_path / "set/labels.csv"), read_rows(photos / "labels.csv"), strict=True):
         assert [ours[key] for key in ("image", "subject", "side")] == [
             true[key] for key in ("image", "subject", "side")
         ]

@@ -15,35 +15,21 @@ from palm_lightning.errors import FailedScan
 from palm_lightning.geometry import frame_error, frame_of, unit_length
 from palm_lightning.images import Photo, encode
 from palm_lightning.locators.named import locator_named
-from palm_lightning.locators.valley_shape import (
-    generated_marks,
-    interpolate,
-    key_point,
-    similarity,
-    valley_model,
-)
+from palm_lightning.locators.valley_shape import generated_marks, interpolate, key_point, similarity, valley_model
 
 SKIN = (215, 160, 135)
 
 
 def flat_hand(degrees=0, mirrored=False, background=(10, 10, 10)):
     """A flat hand with its fingers apart, and its gaps."""
-    shape, turn = (
-        hand_shape(np.random.default_rng(1), np.random.default_rng(0)),
-        np.exp(1j * np.radians(degrees)),
-    )
+    shape, turn = (hand_shape(np.random.default_rng(1), np.random.default_rng(0)), np.exp(1j * np.radians(degrees)))
 
     def placed(points):
         moved = (points * [-1 if mirrored else 1, 1] - [0, 1]) @ [1, 1j] * turn * 50 + (320 + 240j)
         return np.stack([moved.real, moved.imag], axis=1)
 
     pixels = np.full((480, 640, 3), background, np.uint8)
-    for outline in (
-        shape.palm,
-        shape.arm,
-        shape.thumb.outline,
-        *(finger.outline for finger in shape.fingers),
-    ):
+    for outline in (shape.palm, shape.arm, shape.thumb.outline, *(finger.outline for finger in shape.fingers)):
         cv2.fillPoly(pixels, [np.rint(placed(outline)).astype(np.int32)], SKIN)
     return pixels, torch.from_numpy(placed(shape.gaps)[:: -1 if mirrored else 1].copy()).float()
 
@@ -91,9 +77,7 @@ def test_the_shape_model_is_procrustes_and_pca():
     assert np.sum(abs(aligned[0] - model.mean) ** 2) / np.sum(
         abs(model.mean - model.mean.mean()) ** 2
     ) == pytest.approx(disparity, rel=1e-3)
-    np.testing.assert_allclose(
-        model.variances, PCA(0.98).fit(aligned.view(float)).explained_variance_, rtol=1e-2
-    )
+    np.testing.assert_allclose(model.variances, PCA(0.98).fit(aligned.view(float)).explained_variance_, rtol=1e-2)
     wild = model.mean + 30 * np.sqrt(model.variances[0]) * model.modes[0].view(complex)
     fitted = model.nearest(wild, 1)
     b = model.modes[0] @ (np.polyval(similarity(fitted, model.mean), fitted) - model.mean).view(float)
@@ -116,9 +100,7 @@ def test_the_key_point_is_the_bottom_of_a_u(flare):
 def test_skin_likelihood_sees_an_edge_that_grey_levels_do_not(cli, tmp_path):
     pixels, gaps = flat_hand(40, background=(130, 190, 190))  # as bright as the skin
     save_image(tmp_path / "hand.png", pixels)
-    boxes = "--boxes=" + ",".join(
-        map(str, (gaps[[0, 2]] + torch.tensor([[10, -8], [-5, 13]])).ravel().tolist())
-    )
+    boxes = "--boxes=" + ",".join(map(str, (gaps[[0, 2]] + torch.tensor([[10, -8], [-5, 13]])).ravel().tolist()))
     found = json.loads(cli("locate", "asm", "hand.png", boxes))
     assert frame_error(torch.tensor([found["a"], found["b"]]), frame_of(gaps)).max() < 0.06
     assert "no valley" in json.loads(cli("locate", "asm-grey", "hand.png", boxes))["error"]
@@ -136,13 +118,7 @@ def test_real_photos():
     for name, found in errors.items():
         for sample in CsvReader().read(str(REAL_DATA / "hands" / name)).samples[::4]:
             gaps = torch.from_numpy(sample.gaps)
-            boxes = gaps[[0, 2]] + torch.from_numpy(random.uniform(-0.21, 0.21, (2, 2))) * unit_length(
-                frame_of(gaps)
-            )
-            locator = (
-                locator_named("asm", boxes.ravel().tolist())
-                if name == "ntust"
-                else locator_named("silhouette")
-            )
+            boxes = gaps[[0, 2]] + torch.from_numpy(random.uniform(-0.21, 0.21, (2, 2))) * unit_length(frame_of(gaps))
+            locator = locator_named("asm", boxes.ravel().tolist()) if name == "ntust" else locator_named("silhouette")
             found.append(error(locator, Photo.open(REAL_DATA / "hands" / name / sample.name), gaps))
     assert np.mean(np.array(errors["coep"]) <= 0.15) >= 0.95 and np.median(errors["ntust"]) <= 0.1

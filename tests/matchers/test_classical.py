@@ -59,8 +59,7 @@ def test_direction_codes(matcher, kernels, distance):
 
     shifts = list(itertools.product(range(-2, 3), repeat=2))
     expected = [
-        [1 - 2 * min(distance(overlap(a, y, x), overlap(b, -y, -x)) for y, x in shifts) for b in maps]
-        for a in maps
+        [1 - 2 * min(distance(overlap(a, y, x), overlap(b, -y, -x)) for y, x in shifts) for b in maps] for a in maps
     ]
     templates = matcher.encode(torch.from_numpy(ROIS[:4, None]).float())
     np.testing.assert_allclose(matcher.score(templates, templates), expected, atol=1e-3)
@@ -71,24 +70,18 @@ def test_the_cpu_kernel_equals_the_matrix_products(bits, reach):
     probes, gallery = (
         torch.randint(2, (40, bits, 32, 32), generator=torch.manual_seed(0)).to(torch.int8) * 2 - 1
     ).split([33, 7])
-    torch.testing.assert_close(
-        Bocv(reach).score(probes, gallery), codes.best_agreement(probes, gallery, reach)
-    )
+    torch.testing.assert_close(Bocv(reach).score(probes, gallery), codes.best_agreement(probes, gallery, reach))
 
 
 @pytest.mark.parametrize("literal", [True, False])
 def test_ddbc(literal):
     images = ROIS[:, ::2, ::2]
-    responses = np.stack(
-        [filtered(image, [gabor(step * np.pi / 12) for step in range(12)]) for image in images]
-    )
+    responses = np.stack([filtered(image, [gabor(step * np.pi / 12) for step in range(12)]) for image in images])
     vectors = (responses - np.roll(responses, 1, axis=1)).reshape(8, 12, -1)
     same = np.equal.outer(PALMS, PALMS)
     genuine, impostor = same & ~np.eye(8, dtype=bool), ~same
     if not literal:
-        genuine, impostor = (
-            partners / partners.sum(1, keepdims=True).clip(1) for partners in (genuine, impostor)
-        )
+        genuine, impostor = (partners / partners.sum(1, keepdims=True).clip(1) for partners in (genuine, impostor))
     centred = vectors - vectors.mean((0, 2), keepdims=True)
     q = sum(x @ x.T for x in centred)
     for i, j in itertools.product(range(8), repeat=2):
@@ -102,16 +95,13 @@ def test_ddbc(literal):
     np.testing.assert_allclose(abs(agreement), 1, atol=1e-3)
 
     values = sum(
-        ((vectors.swapaxes(1, 2) @ (projection * np.sign(agreement)))[..., bit] > 0) << bit
-        for bit in range(6)
+        ((vectors.swapaxes(1, 2) @ (projection * np.sign(agreement)))[..., bit] > 0) << bit for bit in range(6)
     ).reshape(8, 64, 64)
     corners = list(itertools.product(range(0, 64, 16), repeat=2))
     histograms = (
         np.array(
             [
-                np.concatenate(
-                    [np.bincount(v[y : y + 16, x : x + 16].ravel(), minlength=64) for y, x in corners]
-                )
+                np.concatenate([np.bincount(v[y : y + 16, x : x + 16].ravel(), minlength=64) for y, x in corners])
                 for v in values
             ]
         )
@@ -119,9 +109,7 @@ def test_ddbc(literal):
     )
     templates = matcher.encode(rois)
     assert abs(templates.numpy() - histograms).sum(1).max() < 0.01
-    np.testing.assert_allclose(
-        matcher.score(templates, templates), 1 + additive_chi2_kernel(histograms) / 2, atol=2e-3
-    )
+    np.testing.assert_allclose(matcher.score(templates, templates), 1 + additive_chi2_kernel(histograms) / 2, atol=2e-3)
     np.testing.assert_allclose(
         ddbc.chi_squared(templates, templates), -additive_chi2_kernel(templates.numpy()), atol=1e-5
     )

@@ -14,9 +14,9 @@ from palm_lightning.networks import PatchNet
 from palm_lightning.networks.patch_loss import PatchLoss
 
 ROIS = (
-    torch.from_numpy(
-        np.stack([render_palm(2, palm, 0, shot) for shot in (0, 1) for palm in range(12)])
-    ).permute(0, 3, 1, 2)
+    torch.from_numpy(np.stack([render_palm(2, palm, 0, shot) for shot in (0, 1) for palm in range(12)])).permute(
+        0, 3, 1, 2
+    )
     / 255
 )
 
@@ -31,26 +31,20 @@ def literal(probe, enrolled, reach):
     padded, inside = (np.pad(part, [(reach, reach)] * 2 + [(0, 0)]) for part in (probe, np.ones_like(probe)))
 
     def patch(top, left, down, right):
-        moved = np.s_[
-            top + reach + down : top + reach + down + 8, left + reach + right : left + reach + right + 8
-        ]
-        return (padded[moved] * enrolled[top : top + 8, left : left + 8]).sum() / np.sqrt(
-            384 * inside[moved].sum()
-        )
+        moved = np.s_[top + reach + down : top + reach + down + 8, left + reach + right : left + reach + right + 8]
+        return (padded[moved] * enrolled[top : top + 8, left : left + 8]).sum() / np.sqrt(384 * inside[moved].sum())
 
     def square(*values):
         return list(itertools.product(values, repeat=2))
 
     def quarter(top, left, down, right):
         return sum(
-            max(patch(top + y, left + x, down + dy, right + dx) for dy, dx in square(-1, 0, 1))
-            for y, x in square(0, 8)
+            max(patch(top + y, left + x, down + dy, right + dx) for dy, dx in square(-1, 0, 1)) for y, x in square(0, 8)
         )
 
     def palm(down, right):
         return sum(
-            max(quarter(y, x, down + dy, right + dx) for dy, dx in square(*range(-3, 4)))
-            for y, x in square(0, 16)
+            max(quarter(y, x, down + dy, right + dx) for dy, dx in square(*range(-3, 4))) for y, x in square(0, 16)
         )
 
     return max(palm(*shift) for shift in square(*range(4 - reach, reach - 3))) / 16
@@ -61,10 +55,7 @@ def test_the_score_equals_its_definition(network, monkeypatch, blocked):
     monkeypatch.setattr(kernels, "runs_on", lambda _: blocked)
     matcher = PatchMatcher(network, reach=5, embedding_weight=0.25)
     templates = matcher.encode(ROIS[[0, 1, 2, 3, 4, 12]])
-    scores, codes = (
-        matcher.score(templates, templates[:2]),
-        templates[:, 512:].view(6, 32, 32, 6).numpy() / 127,
-    )
+    scores, codes = (matcher.score(templates, templates[:2]), templates[:, 512:].view(6, 32, 32, 6).numpy() / 127)
     for probe, enrolled in [(5, 0), (2, 1)]:
         cosine = F.cosine_similarity(templates[probe, :512].float(), templates[enrolled, :512].float(), dim=0)
         assert scores[probe, enrolled].item() == pytest.approx(

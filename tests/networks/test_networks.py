@@ -46,11 +46,7 @@ def test_the_margin_losses_equal_the_librarys(loss_class):
 
 @pytest.mark.parametrize(
     "make",
-    [
-        lambda: KeypointNet(pretrained=False, size=128),
-        lambda: TinyYolo(256),
-        lambda: Ssd(pretrained=False, size=300),
-    ],
+    [lambda: KeypointNet(pretrained=False, size=128), lambda: TinyYolo(256), lambda: Ssd(pretrained=False, size=300)],
     ids=["keypoints", "yolo", "ssd"],
 )
 def test_outputs_that_minimise_the_loss_decode_to_the_labels(make):

@@ -12,9 +12,7 @@ from palm_lightning.training.configs import load_yaml
 CONFIGS = sorted((ROOT / "configs").glob("*.yaml"))
 NAMES = {
     "tongji": lambda person, hand, shot: f"session{shot + 1}/{20 * person + 10 * hand + 1:05d}.bmp",
-    "casia": lambda person, hand, shot: (
-        f"{person + 1:04d}/{person + 1:04d}_m_{'lr'[hand]}_{shot + 1:02d}.jpg"
-    ),
+    "casia": lambda person, hand, shot: f"{person + 1:04d}/{person + 1:04d}_m_{'lr'[hand]}_{shot + 1:02d}.jpg",
     "iitd": lambda person, hand, shot: f"Segmented/{('Left', 'Right')[hand]}/{person + 1:03d}_{shot + 1}.bmp",
 }
 
@@ -70,9 +68,7 @@ def test_config_trains_and_tests(cli, sources, tmp_path, config):
 
 def test_all_ten_paper_recipes_exist():
     expected = {
-        f"{network}_{name}"
-        for network in ("mbfn", "ir50")
-        for name in ("mpd", "casia", "iitd", "polyu", "tcd")
+        f"{network}_{name}" for network in ("mbfn", "ir50") for name in ("mpd", "casia", "iitd", "polyu", "tcd")
     }
     assert expected <= {config.stem for config in CONFIGS}
 

@@ -22,14 +22,7 @@ def free_port():
 @pytest.mark.parametrize("processes", [2, 3])
 def test_any_number_of_processes_gives_the_same_metrics(trained, tmp_path, processes):
     """Two are started by Lightning and three by torchrun. Of three, one has no batch of its own."""
-    command = [
-        "test",
-        "-c",
-        trained / "config.yaml",
-        "--ckpt_path",
-        trained,
-        "--trainer.default_root_dir=out",
-    ]
+    command = ["test", "-c", trained / "config.yaml", "--ckpt_path", trained, "--trainer.default_root_dir=out"]
     launcher = [*TORCHRUN, f"--master-port={free_port()}", "--nproc-per-node=3", "-m", "palm_lightning"]
     process = (
         start(*command, "--trainer.devices=2", GLOO_SOCKET_IFNAME="lo")
@@ -37,9 +30,7 @@ def test_any_number_of_processes_gives_the_same_metrics(trained, tmp_path, proce
         else start(*command, launcher=launcher, GLOO_SOCKET_IFNAME="lo")
     )
     finish(process)
-    ours, alone = (
-        dict(flatten(json.loads((run / "metrics.json").read_text()))) for run in (tmp_path / "out", trained)
-    )
+    ours, alone = (dict(flatten(json.loads((run / "metrics.json").read_text()))) for run in (tmp_path / "out", trained))
     assert ours == {
         key: pytest.approx(value, rel=1e-5) if type(value) is float else value for key, value in alone.items()
     }

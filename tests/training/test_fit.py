@@ -15,28 +15,15 @@ def metrics_of(run):
 
 def test_a_run_folder_keeps_the_contract(trained):
     metrics, history = metrics_of(trained), read_rows(trained / "metrics.csv")
-    assert all(
-        (trained / name).is_file()
-        for name in ("config.yaml", "checkpoints/best.ckpt", "checkpoints/last.ckpt")
-    )
-    assert (metrics["genuine_pairs"], metrics["impostor_pairs"], metrics["failed_to_acquire"]) == (
-        72,
-        1056,
-        0,
-    )
-    assert (
-        list(metrics["tar_at_far"])
-        == list(metrics["threshold_at_far"])
-        == [f"1e-{power}" for power in range(1, 7)]
-    )
+    assert all((trained / name).is_file() for name in ("config.yaml", "checkpoints/best.ckpt", "checkpoints/last.ckpt"))
+    assert (metrics["genuine_pairs"], metrics["impostor_pairs"], metrics["failed_to_acquire"]) == (72, 1056, 0)
+    assert list(metrics["tar_at_far"]) == list(metrics["threshold_at_far"]) == [f"1e-{power}" for power in range(1, 7)]
     assert metrics["threshold_at_far"]["1e-3"] is not None and metrics["threshold_at_far"]["1e-4"] is None
     assert metrics["d_prime"] > 0 and not metrics["closed_set"]
     losses = [float(row["train/loss"]) for row in history if row["train/loss"]]
     assert losses[-1] < 0.8 * losses[0]
     epochs = [
-        (float(row["val/eer"]), -float(row["val/d_prime"]), int(row["step"]))
-        for row in history
-        if row["val/eer"]
+        (float(row["val/eer"]), -float(row["val/d_prime"]), int(row["step"])) for row in history if row["val/eer"]
     ]
     assert len(epochs) == 3 and Checkpoint(trained).step == min(epochs)[2]
 
@@ -160,12 +147,8 @@ def test_mistakes_get_a_message(cli, options, message):
 
 def test_a_nan_loss_stops_the_run_and_keeps_the_last_checkpoint(cli, shards, tmp_path, monkeypatch):
     monkeypatch.setenv("POISON_AT", "16")
-    assert "NaN" in cli(
-        "fit", "-c", TINY, "--data.shards", shards, "--trainer.callbacks+=plugins.Faults", status=2
-    )
-    assert all(
-        weights.isfinite().all() for weights in last_checkpoint(tmp_path / "runs/tiny")["state_dict"].values()
-    )
+    assert "NaN" in cli("fit", "-c", TINY, "--data.shards", shards, "--trainer.callbacks+=plugins.Faults", status=2)
+    assert all(weights.isfinite().all() for weights in last_checkpoint(tmp_path / "runs/tiny")["state_dict"].values())
 
 
 def test_a_users_own_files_are_not_overwritten(cli, shards, tmp_path):

@@ -16,14 +16,7 @@ def test_folds_continue_what_an_array_began(cli, shards, tmp_path):
     assert [line for line in output.splitlines() if line.startswith("Fold ")] == ["Fold 3 of 5"]
 
     summary = json.loads((tmp_path / "out/metrics.json").read_text())
-    rates = [
-        json.loads((tmp_path / f"out/fold{fold}/metrics.json").read_text())["eer"] for fold in range(1, 6)
-    ]
-    assert (summary["mean"]["eer"], summary["spread"]["eer"]) == pytest.approx(
-        (np.mean(rates), np.std(rates, ddof=1))
-    )
-    assert (
-        len({tuple(Checkpoint(f"out/fold{fold}").record["trained_on"]["subjects"]) for fold in range(1, 6)})
-        == 5
-    )
+    rates = [json.loads((tmp_path / f"out/fold{fold}/metrics.json").read_text())["eer"] for fold in range(1, 6)]
+    assert (summary["mean"]["eer"], summary["spread"]["eer"]) == pytest.approx((np.mean(rates), np.std(rates, ddof=1)))
+    assert len({tuple(Checkpoint(f"out/fold{fold}").record["trained_on"]["subjects"]) for fold in range(1, 6)}) == 5
     assert "max_epochs: 1 → 2" in cli("folds", *options, "--trainer.max_epochs=2", "--out=out", status=2)

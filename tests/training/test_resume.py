@@ -10,10 +10,7 @@ FAULTS = "--trainer.callbacks+=plugins.Faults"
 
 def repeatable(run):
     timed = ("train/images_per_second", "train/data_wait_share", "train/loss")
-    return [
-        {key: value for key, value in row.items() if key not in timed}
-        for row in read_rows(run / "metrics.csv")
-    ]
+    return [{key: value for key, value in row.items() if key not in timed} for row in read_rows(run / "metrics.csv")]
 
 
 def test_a_killed_run_ends_with_the_same_weights(cli, shards, trained, tmp_path):
@@ -74,9 +71,7 @@ def test_a_full_disk_keeps_the_previous_checkpoint(cli, shards, trained, tmp_pat
     monkeypatch.setenv("TERMINATE_AT", "3")
     cli(*command, status=143)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(
-        resource.RLIMIT_FSIZE, ((run / "checkpoints/last.ckpt").stat().st_size // 2, limits[1])
-    )
+    resource.setrlimit(resource.RLIMIT_FSIZE, ((run / "checkpoints/last.ckpt").stat().st_size // 2, limits[1]))
     try:
         assert "last.ckpt can't be written" in cli(*command, "--checkpoint_minutes=0", status=2)
     finally:

@@ -26,22 +26,19 @@ def slurm():
         home.chmod(0o755)
         (home / "key").write_bytes(os.urandom(1024))
         (home / "key").chmod(0o600)
-        with (
-            socket.create_server(("127.0.0.1", 0)) as first,
-            socket.create_server(("127.0.0.1", 0)) as second,
-        ):
+        with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
             ports = first.getsockname()[1], second.getsockname()[1]
         settings = f"""
-            ClusterName=test SlurmctldHost={host}(127.0.0.1) SlurmctldPort={ports[0]} SlurmdPort={ports[1]} SlurmUser=root
+            ClusterName=test SlurmctldHost={host}(127.0.0.1)
+            SlurmctldPort={ports[0]} SlurmdPort={ports[1]} SlurmUser=root
             AuthInfo=socket={home}/sock,cred_expire=10 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
-            StateSaveLocation={home}/state SlurmdSpoolDir={home}/spool SlurmctldPidFile={home}/ctld.pid SlurmdPidFile={home}/d.pid
-            ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none SelectType=select/cons_tres ReturnToService=2
+            StateSaveLocation={home}/state SlurmdSpoolDir={home}/spool
+            SlurmctldPidFile={home}/ctld.pid SlurmdPidFile={home}/d.pid
+            ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none
+            SelectType=select/cons_tres ReturnToService=2
             SchedulerParameters=sched_interval=1,batch_sched_delay=0 SlurmdParameters=config_overrides
         """.split()
-        nodes = [
-            f"NodeName={host} NodeAddr=127.0.0.1 CPUs=2",
-            f"PartitionName=test Nodes={host} Default=YES State=UP",
-        ]
+        nodes = [f"NodeName={host} NodeAddr=127.0.0.1 CPUs=2", f"PartitionName=test Nodes={host} Default=YES State=UP"]
         (home / "slurm.conf").write_text("\n".join([*settings, *nodes, ""]))
         variables = environment(
             SLURM_CONF=home / "slurm.conf",
@@ -84,13 +81,7 @@ def slurm():
 
 
 def submit(slurm, script, *options, tasks=1, sbatch=()):
-    resources = [
-        f"--ntasks-per-node={tasks}",
-        "--cpus-per-task=1",
-        "--gres=none",
-        "--output=job.log",
-        *sbatch,
-    ]
+    resources = [f"--ntasks-per-node={tasks}", "--cpus-per-task=1", "--gres=none", "--output=job.log", *sbatch]
     return slurm(
         "sbatch",
         "--parsable",
@@ -114,12 +105,7 @@ def steps_logged(tmp_path, slurm, job):
 def test_a_signalled_job_requeues_resumes_and_completes(slurm, shards, tmp_path):
     (tmp_path / "slow").touch()
     job = submit(
-        slurm,
-        "one_node.sbatch",
-        f"--data.shards={shards}",
-        "--data.num_workers=1",
-        "--wandb.mode=offline",
-        tasks=2,
+        slurm, "one_node.sbatch", f"--data.shards={shards}", "--data.num_workers=1", "--wandb.mode=offline", tasks=2
     )
     wait_for(lambda: steps_logged(tmp_path, slurm, job) > 0)
     slurm("scancel", "--signal=USR1", job)
@@ -138,11 +124,7 @@ def test_scancel_saves_and_ends_a_fold_of_an_array(slurm, tmp_path):
     data = ["--data.layout=synthetic", "--data.source=30x4"]
     preparing = submit(slurm, "prepare.sbatch", *data)
     job = submit(
-        slurm,
-        "folds.sbatch",
-        *data,
-        "--data.num_workers=1",
-        sbatch=["--array=2", f"--dependency=afterok:{preparing}"],
+        slurm, "folds.sbatch", *data, "--data.num_workers=1", sbatch=["--array=2", f"--dependency=afterok:{preparing}"]
     )
     wait_for(lambda: steps_logged(tmp_path, slurm, preparing) > 0)
     slurm("scancel", job)

@@ -43,9 +43,7 @@ def test_without_a_login_it_logs_offline_as_one_run(shards, tmp_path):
     assert len(folders) == 2 and len({run.run_id for run in runs}) == 1
     assert (runs[0].run_group, runs[0].job_type) == ("tiny", "fold-2")
     config = {
-        item.key: item.value_json
-        for record in logged
-        for item in (*record.config.update, *record.run.config.update)
+        item.key: item.value_json for record in logged for item in (*record.config.update, *record.run.config.update)
     }
     assert json.loads(config["data"])["batch_size"] == 12
     history = {}

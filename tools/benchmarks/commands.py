@@ -40,12 +40,8 @@ def labelled_photos(root: Path, count: int, size: tuple[int, int]) -> Path:
     )
     grain, points = np.random.default_rng(0).integers(0, 12, (size[1], size[0], 1), np.uint8), []
     for number, (pixels, gaps) in enumerate(shown):
-        Image.fromarray(cv2.resize(pixels.clip(max=240), size) + grain).save(
-            root / f"{number}.jpg", quality=92
-        )
-        points.append(
-            rescale(torch.from_numpy(gaps), torch.tensor(size) / torch.tensor([288, 384])).ravel().tolist()
-        )
+        Image.fromarray(cv2.resize(pixels.clip(max=240), size) + grain).save(root / f"{number}.jpg", quality=92)
+        points.append(rescale(torch.from_numpy(gaps), torch.tensor(size) / torch.tensor([288, 384])).ravel().tolist())
     with (root / "labels.csv").open("w", newline="") as table:
         writer = csv.writer(table)
         writer.writerow(["image", "subject", *(f"p{n}_{axis}" for n in "234" for axis in "xy")])
@@ -82,9 +78,7 @@ def pool_preparing(folder: Path) -> Timing:
     torch.set_num_threads(1)
 
     def work() -> list[float]:
-        with ProcessPoolExecutor(
-            usable_cores(), get_context("fork" if sys.platform == "linux" else "spawn")
-        ) as pool:
+        with ProcessPoolExecutor(usable_cores(), get_context("fork" if sys.platform == "linux" else "spawn")) as pool:
             return list(pool.map(partial(crop_in_full, root, out), CsvReader().read(str(root)).samples))
 
     seconds, means = median_seconds(work)
@@ -98,9 +92,7 @@ def run(folder: Path, *arguments: object) -> Timing:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"{arguments} failed")
-    return Timing(
-        time.perf_counter() - start, peak_mb=usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    )
+    return Timing(time.perf_counter() - start, peak_mb=usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
 
 
 def command(folder: Path, *arguments: object) -> Timing:
@@ -115,11 +107,7 @@ def first_step(folder: Path) -> Timing:
     """Until the end of a run of one step, its checkpoint included."""
     fit = ["fit", "--config=quickstart", "--data.source=30x4"]
     command(folder, *fit, "--prepare_only")
-    nothing_else = [
-        "--trainer.max_steps=1",
-        "--trainer.limit_val_batches=0",
-        "--trainer.limit_test_batches=0",
-    ]
+    nothing_else = ["--trainer.max_steps=1", "--trainer.limit_val_batches=0", "--trainer.limit_test_batches=0"]
     return command(folder, *fit, *nothing_else, "--trainer.default_root_dir=first-step")
 
 
@@ -153,9 +141,7 @@ def sized(name: str, scale: int, folder: Path) -> Timing:
 def cases() -> list[Case]:
     imports = ("-c", "import lightning, timm, pytorch_metric_learning.losses, wandb")
     return [
-        Case(
-            "prepare 13 MP photos, against a pool", "images/s", our_preparing, pool_preparing, tolerance=1.5
-        ),
+        Case("prepare 13 MP photos, against a pool", "images/s", our_preparing, pool_preparing, tolerance=1.5),
         Case(
             "start --help, against bare Python",
             "s",

@@ -38,11 +38,7 @@ def torchmetrics_rates(noise: float, _folder: Path) -> Timing:
     points, palms = embeddings(8000, noise)
 
     def compute() -> float:
-        upper, labels, metric = (
-            torch.ones(8000, 8000, dtype=torch.bool).triu(1),
-            torch.from_numpy(palms),
-            BinaryEER(),
-        )
+        upper, labels, metric = (torch.ones(8000, 8000, dtype=torch.bool).triu(1), torch.from_numpy(palms), BinaryEER())
         metric.update((points @ points.T)[upper], (labels[:, None] == labels)[upper])
         return float(metric.compute())
 
@@ -53,9 +49,7 @@ def torchmetrics_rates(noise: float, _folder: Path) -> Timing:
 def chi_squared(ours: bool, _folder: Path) -> Timing:
     from sklearn.metrics.pairwise import additive_chi2_kernel
 
-    counts = np.random.default_rng(0).multinomial(
-        4096, np.random.default_rng(1).dirichlet(np.ones(2048)), 1024
-    )
+    counts = np.random.default_rng(0).multinomial(4096, np.random.default_rng(1).dirichlet(np.ones(2048)), 1024)
     histograms, matcher = torch.from_numpy(counts / 4096).float(), Ddbc()
     seconds, scores = median_seconds(
         lambda: (
@@ -76,8 +70,7 @@ def bocv(ours: bool, _folder: Path) -> Timing:
             return planes[:, max(0, down) : 32 + min(0, down), max(0, right) : 32 + min(0, right)]
 
         differing = (
-            overlap(first, y, x) ^ overlap(second, -y, -x)
-            for y, x in itertools.product(range(-2, 3), repeat=2)
+            overlap(first, y, x) ^ overlap(second, -y, -x) for y, x in itertools.product(range(-2, 3), repeat=2)
         )
         return 1 - 2 * min(np.count_nonzero(cells) / cells.size for cells in differing)
 
@@ -93,20 +86,8 @@ def bocv(ours: bool, _folder: Path) -> Timing:
 
 def cases() -> list[Case]:
     return [
-        Case(
-            "EER of 8,000, trained",
-            "s",
-            partial(our_rates, 8000, 1.8),
-            partial(torchmetrics_rates, 1.8),
-            1e-4,
-        ),
-        Case(
-            "EER of 8,000, untrained",
-            "s",
-            partial(our_rates, 8000, 30),
-            partial(torchmetrics_rates, 30),
-            1e-4,
-        ),
+        Case("EER of 8,000, trained", "s", partial(our_rates, 8000, 1.8), partial(torchmetrics_rates, 1.8), 1e-4),
+        Case("EER of 8,000, untrained", "s", partial(our_rates, 8000, 30), partial(torchmetrics_rates, 30), 1e-4),
         Case(
             "EER of 80,000, against our 8,000",
             "s",
@@ -114,11 +95,6 @@ def cases() -> list[Case]:
             partial(our_rates, 8000, 1.8),
             2e-3,
         ),
-        Case(
-            "chi-squared, against scikit-learn",
-            "µs a pair",
-            partial(chi_squared, True),
-            partial(chi_squared, False),
-        ),
+        Case("chi-squared, against scikit-learn", "µs a pair", partial(chi_squared, True), partial(chi_squared, False)),
         Case("BOCV, against a NumPy loop", "µs a pair", partial(bocv, True), partial(bocv, False)),
     ]

@@ -70,16 +70,10 @@ class Clock:
         return len(self.marks) > 3
 
     def images_per_second(self) -> float:
-        return (
-            self.batch_size
-            * self.window
-            / statistics.median(b - a for a, b in itertools.pairwise(self.marks))
-        )
+        return self.batch_size * self.window / statistics.median(b - a for a, b in itertools.pairwise(self.marks))
 
 
-def reference_loss(
-    subject: str, network: nn.Module, loss: Any, step: Callable[[Tensor, Tensor], Tensor]
-) -> float:
+def reference_loss(subject: str, network: nn.Module, loss: Any, step: Callable[[Tensor, Tensor], Tensor]) -> float:
     """A side's loss for fixed weights and a fixed batch. The unused classes point away from it."""
     torch.manual_seed(0)
     network.load_state_dict(getattr(networks, subject)().state_dict())
@@ -113,9 +107,7 @@ def plain(subject: str, mixed: bool, folder: Path) -> Timing:
     rates = {}
     for workers in sorted({usable_cores() // 2, usable_cores() - 1} if GPU else {0, usable_cores() // 2}):
         clock = Clock(subject)
-        for batch, labels in DataLoader(
-            images, clock.batch_size, shuffle=True, num_workers=workers, pin_memory=GPU
-        ):
+        for batch, labels in DataLoader(images, clock.batch_size, shuffle=True, num_workers=workers, pin_memory=GPU):
             optimizer.zero_grad()
             step(batch, labels).backward()
             optimizer.step()
@@ -205,20 +197,14 @@ def cases() -> list[Case]:
     found = []
     for subject in RECIPES:
         ours = partial(through_fit, subject, (), False)
-        found.append(
-            Case(f"train {subject}", "images/s", ours, partial(plain, subject, False), tolerance=0.5)
-        )
+        found.append(Case(f"train {subject}", "images/s", ours, partial(plain, subject, False), tolerance=0.5))
         if GPU:
             found.append(
-                Case(
-                    f"train {subject}, against autocast", "images/s", ours, partial(plain, subject, True), 0.5
-                )
+                Case(f"train {subject}, against autocast", "images/s", ours, partial(plain, subject, True), 0.5)
             )
     for subject in ("fast_tongji", "best_tongji", "keypoint_hands"):
         options = () if subject == "keypoint_hands" else ("--model.backbone.pretrained=false",)
-        untuned = partial(
-            through_fit, subject, (*options, "--model.compile=false", "--trainer.precision=32"), False
-        )
+        untuned = partial(through_fit, subject, (*options, "--model.compile=false", "--trainer.precision=32"), False)
         found.append(
             Case(
                 f"train {subject}, against eager float32",
@@ -228,6 +214,6 @@ def cases() -> list[Case]:
             )
         )
     for subject, options in (("MobileFaceNet", ()), ("fast_tongji", ("--model.backbone.pretrained=false",))):
-        sides = (partial(through_fit, subject, options, in_memory) for in_memory in (False, True))
-        found.append(Case(f"stream {subject}, against a batch in memory", "images/s", *sides, tolerance=0.5))
+        streamed, held = (partial(through_fit, subject, options, in_memory) for in_memory in (False, True))
+        found.append(Case(f"stream {subject}, against a batch in memory", "images/s", streamed, held, tolerance=0.5))
     return found

@@ -5,13 +5,7 @@ Operations that share a name with torchvision's mean the same.
 
 from palm_lightning.data.augment.camera import Bend, Defocus, Shading
 from palm_lightning.data.augment.colour import ColorJitter, GaussianNoise, RandomGrayscale
-from palm_lightning.data.augment.crops import (
-    RandomAffine,
-    RandomCrop,
-    RandomHorizontalFlip,
-    RandomResizedCrop,
-    Resize,
-)
+from palm_lightning.data.augment.crops import RandomAffine, RandomCrop, RandomHorizontalFlip, RandomResizedCrop, Resize
 from palm_lightning.data.augment.draws import Augmentation, Draws
 
 __all__ = [

@@ -51,15 +51,10 @@ class Bend(Augmentation):
         linear = torch.stack([turn.cos(), -turn.sin(), turn.sin(), turn.cos()], 1) * zoom[:, None]
         linear = linear.view(-1, 2, 2, 1, 1) + draws.around(self.stretch, 2, 2, 1, 1)
         steps = (torch.arange(self.size, device=images.device) + 0.5) * (2 / self.size) - 1
-        grid = (
-            linear[:, :, 0] * steps + draws.around(2 * self.shift, 2, 1, 1) + linear[:, :, 1] * steps[:, None]
-        )
+        grid = linear[:, :, 0] * steps + draws.around(2 * self.shift, 2, 1, 1) + linear[:, :, 1] * steps[:, None]
         grid = grid + smooth_field(draws.around(2 * self.flex, 2, 4, 4), self.size)
         return F.grid_sample(
-            resize(images, self.size),
-            grid.permute(0, 2, 3, 1),
-            padding_mode="reflection",
-            align_corners=False,
+            resize(images, self.size), grid.permute(0, 2, 3, 1), padding_mode="reflection", align_corners=False
         )
 
 

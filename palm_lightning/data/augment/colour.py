@@ -33,9 +33,7 @@ def jitter(images: Tensor, factors: Tensor, order: Tensor) -> Tensor:
 
 def _blend(images: Tensor, factors: Tensor, operation: Tensor) -> Tensor:
     """Each sample's brightness, contrast or saturation. Those that name HUE stay as they are."""
-    factor = torch.where(operation == HUE, 1, factors.gather(1, operation[:, None])[:, 0])[
-        :, None, None, None
-    ]
+    factor = torch.where(operation == HUE, 1, factors.gather(1, operation[:, None])[:, 0])[:, None, None, None]
     operation, luma = operation[:, None, None, None], grey(images)
     mean = luma.mean((1, 2, 3), keepdim=True) * (operation == CONTRAST) * (1 - factor)
     target = torch.addcmul(mean, luma, (operation == SATURATION) * (1 - factor))
@@ -55,9 +53,7 @@ def shift_hue(images: Tensor, turns: Tensor) -> Tensor:
 
 
 class ColorJitter(Augmentation):
-    def __init__(
-        self, brightness: float = 0, contrast: float = 0, saturation: float = 0, hue: float = 0
-    ) -> None:
+    def __init__(self, brightness: float = 0, contrast: float = 0, saturation: float = 0, hue: float = 0) -> None:
         super().__init__()
         self.reaches, self.hue = (brightness, contrast, saturation), hue
 

@@ -18,9 +18,7 @@ def resize(images: Tensor, size: int) -> Tensor:
 
 def resized_crop(images: Tensor, corner: Tensor, extent: Tensor, size: int) -> Tensor:
     """Crop at N×2 (top, left) and (height, width), then resize with antialiasing, as two matrix products."""
-    rows, columns = (
-        _resampling(corner[:, axis], extent[:, axis], images.shape[2 + axis], size) for axis in (0, 1)
-    )
+    rows, columns = (_resampling(corner[:, axis], extent[:, axis], images.shape[2 + axis], size) for axis in (0, 1))
     narrow = torch.bmm(images.flatten(1, 2), columns.transpose(1, 2)).unflatten(1, images.shape[1:3])
     return rows[:, None] @ narrow
 
@@ -39,9 +37,7 @@ def affine(images: Tensor, degrees: Tensor, shift: Tensor, scale: Tensor, shear:
     size = images.shape[-1]
     turn, lean = degrees.deg2rad(), shear.deg2rad().tan()
     cos, sin = turn.cos(), turn.sin()
-    inverse = (
-        torch.stack([cos - sin * lean, sin + cos * lean, -sin, cos], 1).view(-1, 2, 2) / scale[:, None, None]
-    )
+    inverse = torch.stack([cos - sin * lean, sin + cos * lean, -sin, cos], 1).view(-1, 2, 2) / scale[:, None, None]
     centre = (size - 1) / 2 - (inverse * shift[:, None]).sum(2, keepdim=True)
     return warp(images, torch.cat([inverse * (size / 2), centre], 2), size, padding="zeros")
 
@@ -98,9 +94,7 @@ class RandomAffine(Augmentation):
 
     def forward(self, images: Tensor, draws: Draws) -> Tensor:
         shift = draws.around(self.translate * images.shape[-1], 2).round()
-        return affine(
-            images, draws.around(self.degrees), shift, draws.uniform(*self.scale), draws.around(self.shear)
-        )
+        return affine(images, draws.around(self.degrees), shift, draws.uniform(*self.scale), draws.around(self.shear))
 
 
 class RandomHorizontalFlip(Augmentation):

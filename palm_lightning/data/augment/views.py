@@ -31,13 +31,9 @@ class Views(nn.Module):
         self.hand_size, self.close_up, self.clutter = hand_size, close_up, clutter
         random = np.random.default_rng(0)
         scenes = [_scene(random) for _ in range(self._BACKGROUNDS if clutter else 0)]
-        self.register_buffer(
-            "backgrounds", torch.stack(scenes) if scenes else torch.empty(0), persistent=False
-        )
+        self.register_buffer("backgrounds", torch.stack(scenes) if scenes else torch.empty(0), persistent=False)
 
-    def forward(
-        self, images: Tensor, sizes: Tensor, gaps: Tensor, side: int, draws: Draws
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Tensor, sizes: Tensor, gaps: Tensor, side: int, draws: Draws) -> tuple[Tensor, Tensor]:
         """Views from 0 to 1 of uint8 photos with these (width, height), and the gaps in them."""
         transform = self._transform(sizes, gaps, draws)
         views = warp(images.float(), transform, side, padding="zeros") / 255
@@ -55,7 +51,7 @@ class Views(nn.Module):
         frames = frame_of(torch.where(gaps.isnan(), stand_in, gaps))
         across, close = frames[:, 1] - frames[:, 0], draws.chance(self.close_up, 1)
         turn = draws.around(1, 1) * torch.where(close, 0.3, math.pi)
-        hand_size = draws.uniform(*map(math.log, self.hand_size), 1).exp()
+        hand_size = draws.uniform(math.log(self.hand_size[0]), math.log(self.hand_size[1]), 1).exp()
         reach = torch.where(close, CLOSE_UP.side * draws.around(0.2, 1).exp(), 1 / hand_size) / 2  # in L
         x_axis = (across * turn.cos() + towards_palm(across) * turn.sin()) * reach
         stretch = draws.around(0.08, 2)
@@ -70,37 +66,23 @@ class Views(nn.Module):
         """A background counts as plain where most of the photo's border has one colour."""
         steps = torch.linspace(0.03, 0.97, 8, device=views.device)
         edges = [(steps, steps[:1]), (steps, steps[-1:]), (steps[:1], steps), (steps[-1:], steps)]
-        spots = (
-            torch.cat([torch.stack(torch.broadcast_tensors(*edge), 1) for edge in edges]) * sizes[:, None]
-        ).long()
-        border = (
-            images[torch.arange(len(images), device=views.device)[:, None], :, spots[..., 1], spots[..., 0]]
-            / 255
-        )
+        spots = (torch.cat([torch.stack(torch.broadcast_tensors(*edge), 1) for edge in edges]) * sizes[:, None]).long()
+        border = images[torch.arange(len(images), device=views.device)[:, None], :, spots[..., 1], spots[..., 0]] / 255
         colour = border.sort(1).values[:, 16]
         plain = ((border - colour[:, None]).abs().amax(2) < 0.12).float().mean(1) > 0.6
 
         difference = views - colour[:, :, None, None]
         warmth = difference[:, :1] - difference[:, 2:]  # skin is redder than white, grey or black
-        is_hand = (torch.maximum(warmth / 0.07, difference.abs().amax(1, keepdim=True) / 0.4) * 2 - 1).clamp(
-            0, 1
-        )
+        is_hand = (torch.maximum(warmth / 0.07, difference.abs().amax(1, keepdim=True) / 0.4) * 2 - 1).clamp(0, 1)
         in_photo = (views.amax(1, keepdim=True) > 0) | (colour.amax(1) < 0.02)[:, None, None, None]
         replaced = (plain & draws.chance(self.clutter))[:, None, None, None] & in_photo
 
         scenes = self.backgrounds[draws.uniform(0, self._BACKGROUNDS - 0.01).long()]
         turn, zoom = draws.around(math.pi), draws.uniform(0.4, 1.2)
-        window = (
-            torch.stack([turn.cos(), -turn.sin(), turn.sin(), turn.cos()], 1).view(-1, 2, 2)
-            * zoom[:, None, None]
-        )
-        grid = F.affine_grid(
-            torch.cat([window, draws.around(0.6, 2, 1)], 2), list(views.shape), align_corners=False
-        )
+        window = torch.stack([turn.cos(), -turn.sin(), turn.sin(), turn.cos()], 1).view(-1, 2, 2) * zoom[:, None, None]
+        grid = F.affine_grid(torch.cat([window, draws.around(0.6, 2, 1)], 2), list(views.shape), align_corners=False)
         scenes = F.grid_sample(scenes, grid, padding_mode="reflection", align_corners=False)
-        return torch.lerp(views, scenes * draws.uniform(0.6, 1.1, 3, 1, 1), replaced * (1 - is_hand)).clamp_(
-            0, 1
-        )
+        return torch.lerp(views, scenes * draws.uniform(0.6, 1.1, 3, 1, 1), replaced * (1 - is_hand)).clamp_(0, 1)
 
 
 def _scene(random: np.random.Generator) -> Tensor:

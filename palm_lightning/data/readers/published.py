@@ -68,9 +68,7 @@ class PublishedSet(Reader):
                     continue
                 vote[abs(width - height) <= 0.1 * width] += 1
         overall = sum(votes.values(), Counter())
-        square = {
-            folder: (vote or overall)[True] >= (vote or overall)[False] for folder, vote in votes.items()
-        }
+        square = {folder: (vote or overall)[True] >= (vote or overall)[False] for folder, vote in votes.items()}
         return (
             [sample for sample in samples if square[Path(sample.name).parent]],
             [sample for sample in samples if not square[Path(sample.name).parent]],
@@ -145,9 +143,7 @@ class CasiaMultispectral(PublishedSet):
     counts = (100, 200, 7_200)
 
     def sample(self, name: str, match: re.Match[str]) -> Sample:
-        return Sample(
-            name, match[1], side_named(match[2]), "1" if int(match[4]) <= 3 else "2", match[3].upper()
-        )
+        return Sample(name, match[1], side_named(match[2]), "1" if int(match[4]) <= 3 else "2", match[3].upper())
 
 
 class Iitd(PublishedSet):

@@ -12,11 +12,7 @@ def clutter(random: Generator, shape: tuple[int, int], plain_share: float = 0.2)
     canvas = np.empty((*shape, 3), np.uint8)
     if random.uniform() < plain_share:
         canvas[:] = np.clip(random.choice([8, 25, 130, 200, 250]) + random.normal(0, 6, 3), 0, 255)
-        return (
-            canvas
-            / np.float32(255)
-            * np.exp(random.uniform(0, 0.08) * smooth_noise(random, shape, 3, 1))[..., None]
-        )
+        return canvas / np.float32(255) * np.exp(random.uniform(0, 0.08) * smooth_noise(random, shape, 3, 1))[..., None]
 
     canvas[:] = _colour(random)
     reach = max(shape)
@@ -31,16 +27,12 @@ def clutter(random: Generator, shape: tuple[int, int], plain_share: float = 0.2)
         for copy in range(random.integers(2, 9) if random.uniform() < 0.2 else 1):
             fill(canvas, outline + copy * step, colour)
 
-    scene = canvas / np.float32(255)
+    scene: np.ndarray = canvas / np.float32(255)
     if random.uniform() < 0.5:  # bent, so that not every edge is straight
         x, y = np.meshgrid(np.arange(shape[1], dtype=np.float32), np.arange(shape[0], dtype=np.float32))
-        bend = smooth_noise(random, shape, random.integers(3, 14), 2) * np.float32(random.uniform(2, 14))
-        scene = cv2.remap(
-            scene, x + bend[..., 0], y + bend[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT
-        )
-    texture = sum(
-        random.uniform(0, 0.55) ** 2 * smooth_noise(random, shape, cells) for cells in (3, 9, 30, 100)
-    )
+        bend = smooth_noise(random, shape, int(random.integers(3, 14)), 2) * np.float32(random.uniform(2, 14))
+        scene = cv2.remap(scene, x + bend[..., 0], y + bend[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
+    texture = sum(random.uniform(0, 0.55) ** 2 * smooth_noise(random, shape, cells) for cells in (3, 9, 30, 100))
     return blur(scene * np.exp(texture)[..., None], random.uniform(0.3, 2.2)).clip(0, 1)
 
 

@@ -19,9 +19,7 @@ def direction(angle: np.ndarray | float) -> np.ndarray:
 
 
 def stroke(canvas: np.ndarray, points: np.ndarray, value: float, width: float = 1) -> None:
-    cv2.polylines(
-        canvas, [_fixed(points)], False, float(value), max(1, round(width)), cv2.LINE_AA, _SUBPIXEL_BITS
-    )
+    cv2.polylines(canvas, [_fixed(points)], False, float(value), max(1, round(width)), cv2.LINE_AA, _SUBPIXEL_BITS)
 
 
 def fill(canvas: np.ndarray, outline: np.ndarray, value: float | list[float] = 255) -> None:
@@ -48,9 +46,7 @@ def skin_colour(random: Generator) -> np.ndarray:
 def photograph(random: Generator, scene: np.ndarray, most_blur: float) -> np.ndarray:
     """A scene from 0 to 1 as a camera's uint8 pixels: a little out of focus, and noisy."""
     scene = blur(scene, random.uniform(0.3, most_blur))
-    noise = random.standard_normal((*scene.shape[:2], 1), np.float32) * np.float32(
-        random.uniform(0.002, 0.012)
-    )
+    noise = random.standard_normal((*scene.shape[:2], 1), np.float32) * np.float32(random.uniform(0.002, 0.012))
     return ((scene + noise).clip(0, 1) * 255).astype(np.uint8)
 
 

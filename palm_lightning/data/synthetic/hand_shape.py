@@ -24,9 +24,7 @@ class Digit:
     def along(cls, root: np.ndarray, angle: float, bend: float, length: float, widths: np.ndarray) -> "Digit":
         """Angles are from straight up, towards +x."""
         angles = angle + bend * _ALONG
-        middle = root + (
-            direction(angles - np.pi / 2) * (length * np.diff(_ALONG, prepend=0))[:, None]
-        ).cumsum(0)
+        middle = root + (direction(angles - np.pi / 2) * (length * np.diff(_ALONG, prepend=0))[:, None]).cumsum(0)
         half = direction(angles) * widths[:, None] / 2
         return cls(middle - half, middle + half)
 
@@ -62,15 +60,10 @@ def hand_shape(build: Generator, pose: Generator) -> HandShape:
 
     closed = np.array([0.09, 0.02, -0.04, -0.09])
     angles = (
-        closed
-        + spread * (np.array([-0.24, -0.05, 0.15, 0.42]) + pose.normal(0, 0.045, 4))
-        + pose.normal(0.04, 0.07)
+        closed + spread * (np.array([-0.24, -0.05, 0.15, 0.42]) + pose.normal(0, 0.045, 4)) + pose.normal(0.04, 0.07)
     )
     lengths = (
-        np.array([3.05, 3.3, 3.15, 2.5])
-        * build.normal(1, 0.07)
-        * build.normal(1, 0.03, 4)
-        * pose.uniform(0.85, 1.05)
+        np.array([3.05, 3.3, 3.15, 2.5]) * build.normal(1, 0.07) * build.normal(1, 0.03, 4) * pose.uniform(0.85, 1.05)
     )
     fingers = []
     for index, (angle, length) in enumerate(zip(angles, lengths)):
@@ -78,9 +71,7 @@ def hand_shape(build: Generator, pose: Generator) -> HandShape:
         left, right = knuckles[index : index + 2] + inset
         width = (right - left) @ direction(angle)
         swell = 1 + np.minimum(_ALONG * 4, 1) * build.normal(0, 0.05)
-        finger = Digit.along(
-            (left + right) / 2, angle, pose.normal(0, 0.08), length, width * _FINGER_WIDTH * swell
-        )
+        finger = Digit.along((left + right) / 2, angle, pose.normal(0, 0.08), length, width * _FINGER_WIDTH * swell)
         finger.left[0], finger.right[0] = left + [0, 0.05], right + [0, 0.05]
         fingers.append(finger)
 
@@ -104,11 +95,6 @@ def hand_shape(build: Generator, pose: Generator) -> HandShape:
     palm = np.concatenate([palm[: -len(inner)], [[-half_wrist, wrist]], thumb.across(0.3)[:1], web])
     elbow = np.array([pose.normal(0.1, 1.2), wrist + 6])
     arm = np.array(
-        [
-            [0.1 - half_wrist, wrist - 0.5],
-            [half_wrist + 0.15, wrist - 0.5],
-            elbow + [1.6, 0],
-            elbow - [1.6, 0],
-        ]
+        [[0.1 - half_wrist, wrist - 0.5], [half_wrist + 0.15, wrist - 0.5], elbow + [1.6, 0], elbow - [1.6, 0]]
     )
     return HandShape(gaps, palm, fingers, thumb, arm, wrist)

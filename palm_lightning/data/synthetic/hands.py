@@ -49,12 +49,7 @@ def render_hand(seed: int, person: int, hand: int, shot: int) -> tuple[np.ndarra
 def _paint(random: Generator, shape: HandShape, darkening: np.ndarray, colour: np.ndarray) -> np.ndarray:
     """The hand as RGBA."""
     mask = np.zeros(_CANVAS, np.uint8)
-    for outline in (
-        shape.palm,
-        shape.arm,
-        shape.thumb.outline,
-        *(finger.outline for finger in shape.fingers),
-    ):
+    for outline in (shape.palm, shape.arm, shape.thumb.outline, *(finger.outline for finger in shape.fingers)):
         fill(mask, _in_pixels(outline))
     # Fingers that touch still show a dark seam, down to the gap.
     solid = (mask > 127).astype(np.uint8)
@@ -86,21 +81,14 @@ def _creases(random: Generator, shape: HandShape, darkening: np.ndarray) -> np.n
         fold = bezier(np.array([ends[0], ends.mean(0) + random.normal(0, 0.05, 2), ends[1]]), 5)
         stroke(folds, _in_pixels(fold), random.uniform(70, 255), random.uniform(1, 2.2))
     for y in shape.wrist + random.uniform(-0.1, 0.5, 2):
-        stroke(
-            folds, _in_pixels(bezier(np.array([[-1.2, y], [0, y - 0.2], [1.3, y]]))), random.uniform(40, 200)
-        )
+        stroke(folds, _in_pixels(bezier(np.array([[-1.2, y], [0, y - 0.2], [1.3, y]]))), random.uniform(40, 200))
     to_canvas = np.c_[np.eye(2) * _SCALE / PRINT_SCALE, _in_pixels(PRINT_ORIGIN)]
-    return blur(folds / np.float32(255), random.uniform(0.6, 1.3)) + cv2.warpAffine(
-        darkening, to_canvas, _CANVAS[::-1]
-    )
+    return blur(folds / np.float32(255), random.uniform(0.6, 1.3)) + cv2.warpAffine(darkening, to_canvas, _CANVAS[::-1])
 
 
 def _light(random: Generator, shape: HandShape, inside: np.ndarray) -> np.ndarray:
     """Shading of rounded fingers, the pads below them, the two mounds and the hollow of the palm."""
-    y, x = (
-        np.arange(count, dtype=np.float32) / _SCALE + float(start)
-        for count, start in zip(_CANVAS, _ORIGIN[::-1])
-    )
+    y, x = (np.arange(count, dtype=np.float32) / _SCALE + float(start) for count, start in zip(_CANVAS, _ORIGIN[::-1]))
     height = 0.4 * np.sqrt(1 - (1 - np.minimum(inside / 0.5, 1)) ** 2)
     pads = [(gap_x, gap_y + 0.45, 0.33, 0.07) for gap_x, gap_y in shape.gaps.tolist()]
     mounds = [(-1.1, 2.8, 0.8, 0.4), (1.2, 2.6, 0.75, 0.25), (0.0, 1.8, 0.8, -0.25)]
@@ -129,11 +117,7 @@ def _dress(random: Generator, shape: HandShape, painted: np.ndarray) -> None:
     if random.uniform() < 0.15:
         finger = shape.fingers[random.integers(4)]
         band = np.concatenate([finger.across(0.07), finger.across(random.uniform(0.11, 0.2))[::-1]])
-        fill(
-            painted,
-            _in_pixels(band),
-            [*(random.uniform(0.2, 1) * np.array([1, 0.9, random.uniform(0.4, 1)])), 1],
-        )
+        fill(painted, _in_pixels(band), [*(random.uniform(0.2, 1) * np.array([1, 0.9, random.uniform(0.4, 1)])), 1])
 
 
 def _placement(random: Generator, shape: tuple[int, int], mirrored: bool) -> np.ndarray:

@@ -7,15 +7,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from palm_lightning.data.synthetic.drawing import (
-    bezier,
-    blur,
-    direction,
-    photograph,
-    skin_colour,
-    smooth_noise,
-    stroke,
-)
+from palm_lightning.data.synthetic.drawing import bezier, blur, direction, photograph, skin_colour, smooth_noise, stroke
 from palm_lightning.geometry import Roi
 
 ROI_PIXELS = 128
@@ -44,9 +36,7 @@ def palm_print(random: Generator) -> np.ndarray:
     for line, line_depth in zip(_in_pixels(lines), depths):
         for start in range(0, 21, 4):  # in pieces, to fade towards the end
             if line_depth > 0:
-                stroke(
-                    deep, line[start : start + 5], line_depth * (1 - start / 36) * random.uniform(0.8, 1), 2
-                )
+                stroke(deep, line[start : start + 5], line_depth * (1 - start / 36) * random.uniform(0.8, 1), 2)
 
     # Branches leave the principal lines at a shallow angle. Wrinkles follow a few directions.
     which, where = random.integers(3, size=14), random.integers(1, 23, size=14)
@@ -54,20 +44,15 @@ def palm_print(random: Generator) -> np.ndarray:
     count = random.integers(60, 220)
     starts = np.concatenate([lines[which, where], PRINT_ORIGIN + random.uniform(0, PRINT_SIDE, (count, 2))])
     grain = random.choice(random.normal([0.0, 0.9, 1.6, 2.4], 0.25), count)
-    angles = np.concatenate([np.arctan2(along[:, 1], along[:, 0]), grain]) + random.normal(
-        0, 0.3, len(starts)
-    )
+    angles = np.concatenate([np.arctan2(along[:, 1], along[:, 0]), grain]) + random.normal(0, 0.3, len(starts))
     reach = direction(angles) * random.gamma(3, 0.2, (len(starts), 1))
     bends = starts + reach / 2 + random.normal(0, 0.04, starts.shape)
     for wrinkle in _in_pixels(bezier(np.stack([starts, bends, starts + reach], axis=1), 6)):
         stroke(fine, wrinkle, min(255, random.gamma(3, 32)))
 
-    creases = blur(deep / np.float32(255), random.uniform(0.8, 1.5)) + 0.6 * blur(
-        fine / np.float32(255), 0.75
-    )
+    creases = blur(deep / np.float32(255), random.uniform(0.8, 1.5)) + 0.6 * blur(fine / np.float32(255), 0.75)
     texture = sum(
-        weight * smooth_noise(random, deep.shape, cells)
-        for weight, cells in [(0.04, 14), (0.035, 44), (0.035, 110)]
+        weight * smooth_noise(random, deep.shape, cells) for weight, cells in [(0.04, 14), (0.035, 44), (0.035, 110)]
     )
     return creases + texture
 
@@ -85,9 +70,7 @@ def render_palm(seed: int, person: int, hand: int, shot: int) -> np.ndarray:
     points = np.stack([pose.real, pose.imag + roi.offset], axis=-1) + random.normal(0, 0.04, 2)
     points += 0.018 * smooth_noise(random, shape, 3, 2)
     lookup = _in_pixels(points).astype(np.float32)
-    seen = cv2.remap(
-        darkening, lookup[..., 0], lookup[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT
-    )
+    seen = cv2.remap(darkening, lookup[..., 0], lookup[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
 
     seen *= random.uniform(0.22, 0.42) * (1 + 0.2 * smooth_noise(random, shape, 4))
     light = random.uniform(0.7, 1.05) * np.exp(0.09 * smooth_noise(random, shape, 3))
