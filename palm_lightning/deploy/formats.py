@@ -80,7 +80,7 @@ def write_coreml(graph: Graph, path: Path) -> None:
 
     aten = torch.ops.aten
     unsupported = {aten.__and__.Tensor: torch.logical_and}
-    inputs = tuple(example.float() for example in graph.inputs.values())
+    inputs = tuple(example.float().contiguous() for example in graph.inputs.values())
     program = torch.export.export(graph.module, inputs).run_decompositions(unsupported)
     coremltools.convert(
         program,

@@ -26,7 +26,7 @@ class Locate(nn.Module):
             frame,
             self.roi.corners(frame),
             confidence,
-            torch.where(confidence >= self.finder.network.threshold, cut_off, 1),
+            torch.where(confidence >= self.finder.network.threshold, cut_off, torch.ones_like(cut_off)),
         )
 
 
@@ -38,7 +38,7 @@ class Crop(nn.Module):
     def forward(self, pixels: Tensor, frame: Tensor) -> Tensor:
         """The ROI and its mirror image."""
         roi = sample(pixels[None], self.roi.transform(frame)[None], self.roi.size, oversample=3, black_outside=False)
-        return torch.cat([roi, roi.flip(-1)])
+        return torch.cat([roi, roi.flip(-1)]).contiguous()
 
 
 class Encode(nn.Module):
