@@ -10,7 +10,7 @@ data:
 model:
   class_path: Detector
   init_args:
-    network: KeypointNet
+    network: {class_path: KeypointNet, init_args: {threshold: 0.8}} # tuning makes it surer, of look-alikes too
     init_from: starter
     views: {class_path: Views, init_args: {hand_size: [0.04, 0.26], close_up: 0.5, clutter: 0.7}}
     optimizer: {class_path: AdamW, init_args: {lr: 0.0007, weight_decay: 0.05}}

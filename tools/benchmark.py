@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from benchmarks import commands, scoring, training
+from benchmarks import commands, deploying, scoring, training
 from benchmarks.case import Case, Timing
 
 from palm_lightning.evaluation.wording import text_table
@@ -63,7 +63,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, metavar="FILE")
     parser.add_argument("--list", action="store_true", help="name the cases and stop")
     options = parser.parse_args()
-    everything = [*training.cases(), *scoring.cases(), *commands.cases()]
+    everything = [*training.cases(), *scoring.cases(), *deploying.cases(), *commands.cases()]
     cases = [case for case in everything if any(part in case.name for part in options.patterns or [""])]
     if options.list or not cases:
         parser.exit(0 if cases else 2, "".join(f"{case.name}\n" for case in cases or everything))

@@ -15,6 +15,7 @@ from palm_lightning.networks import DetectorNetwork
 from palm_lightning.runs import Checkpoint
 
 CANDIDATES, OVERSAMPLE = 3, 2
+PROPOSAL = 0.5  # hands this sure at the first look compete by size
 
 
 class HandFinder(nn.Module):
@@ -37,7 +38,7 @@ class HandFinder(nn.Module):
         network = self.network
         views, transform = self.whole_view(pixels)
         gaps, confidence = self._hands(views, CANDIDATES)
-        sure = confidence >= network.threshold
+        sure = confidence >= PROPOSAL
         largest = torch.where(sure, 1 + unit_length(frame_of(gaps)), confidence).argmax(1, keepdim=True)
         gaps = apply(transform, gaps.gather(1, largest[..., None, None].expand(-1, -1, 3, 2))[:, 0])
         confidence = confidence.gather(1, largest)[:, 0]
@@ -47,7 +48,7 @@ class HandFinder(nn.Module):
             found, closer = self._hands(network.fit_input(sample(pixels, transform, network.size, OVERSAMPLE)), 1)
             found = apply(transform, found[:, 0])
             agrees = (found - gaps).norm(dim=-1).amax(-1) < 0.6 * unit_length(frame_of(gaps))
-            gaps, confidence = found, closer[:, 0] * (agrees & (confidence >= network.threshold / 2))
+            gaps, confidence = found, closer[:, 0] * (agrees & (confidence >= PROPOSAL / 2))
         return gaps, confidence
 
     def _hands(self, views: Tensor, count: int) -> tuple[Tensor, Tensor]:

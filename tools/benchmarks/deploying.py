@@ -1,0 +1,112 @@
+"""A bundle on one core, against the paper's two networks in the same runtime."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import torch
+
+from benchmarks.case import Case, Timing, median_seconds
+from benchmarks.commands import command, labelled_photos, median_run
+from palm_lightning.deploy import Bundle, PalmVerifier
+from palm_lightning.deploy.formats import write_onnx
+from palm_lightning.deploy.graphs import Graph
+from palm_lightning.images import Photo
+from palm_lightning.matchers.patches import PatchMatcher
+from palm_lightning.networks import MobileFaceNet, PatchNet, TinyYolo
+
+
+def bundle_in(folder: Path) -> Bundle:
+    """Barely trained, since speed doesn't depend on the weights."""
+    if not (folder / "bundle").exists():
+        data = ["--data.layout=synthetic", "--data.source=20x4", "--model.backbone.pretrained=false"]
+        command(folder, "fit", "--config=fast_tongji", *data, "--trainer.max_epochs=1")
+        command(folder, "export", "runs/fast_tongji", "--far=0.05", "--out=bundle")
+    return Bundle(folder / "bundle")
+
+
+def enrolled(folder: Path, count: int) -> tuple[PalmVerifier, np.ndarray]:
+    """A gallery with this many palms, and a photo of the one called `ana`."""
+    pixels = Photo.open(labelled_photos(folder / "camera", 8, (960, 1280)) / "0.jpg").pixels()
+    palms, random = PalmVerifier(bundle_in(folder), folder / f"gallery-{count}.db"), np.random.default_rng(0)
+    palms.enroll("ana", [pixels] * 3, replace=True)
+    for number in range(len(palms.gallery.ids()), count):
+        templates, embeddings = random.integers(-127, 127, (3, 6656), np.int8), random.normal(size=(3, 512)) / 23
+        palms.gallery.add(str(number), "left", templates, embeddings)
+    return palms, pixels
+
+
+def deciding(count: int, folder: Path) -> Timing:
+    palms, pixels = enrolled(folder, count)
+    decide = partial(palms.verify, "ana") if count == 1 else palms.identify
+    seconds, decision = median_seconds(lambda: decide(pixels), 31)
+    assert decision.name == "ana"
+    return Timing(1000 * seconds)
+
+
+def one_graph(name: str, folder: Path) -> Timing:
+    bundle, rois = bundle_in(folder), np.random.default_rng(0).random((1, 3, 128, 128), np.float32)
+    template = bundle.run("encode", rois=rois)[0]
+    inputs = {"rois": rois} if name == "encode" else {"probes": template, "gallery": template}
+    return Timing(1000 * median_seconds(lambda: bundle.run(name, **inputs), 101)[0])
+
+
+def papers_networks(with_detector: bool, folder: Path) -> Timing:
+    """The networks alone, with no resizing, cropping or decoding of boxes."""
+    options, seconds = onnxruntime.SessionOptions(), 0.0
+    options.intra_op_num_threads = 1
+    for network in [MobileFaceNet(), *[TinyYolo()] * with_detector]:
+        images = torch.rand(1, 3, network.size, network.size)
+        write_onnx(Graph(network.eval(), {"images": images}, {}, ("output",)), folder / "paper.onnx")
+        session = onnxruntime.InferenceSession(folder / "paper.onnx", options)
+        seconds += median_seconds(partial(session.run, None, {"images": images.numpy()}), 21)[0]
+    return Timing(1000 * seconds)
+
+
+def batch_scoring(count: int, _folder: Path) -> Timing:
+    matcher = PatchMatcher(PatchNet(pretrained=False))
+    templates = torch.randint(-127, 127, (count, 6656), dtype=torch.int8)
+    return Timing(
+        1e6 * median_seconds(lambda: matcher.score(templates, templates), 3 if count > 1 else 101)[0] / count**2
+    )
+
+
+def cold_verify(folder: Path) -> Timing:
+    enrolled(folder, 1)
+    photo = labelled_photos(folder / "one-phone", 8, (3120, 4160)) / "0.jpg"
+    return median_run(
+        ("-m", "palm_lightning", "verify", "ana", str(photo), "--bundle=bundle", "--gallery=gallery-1.db"), folder
+    )
+
+
+def cases() -> list[Case]:
+    imports = partial(median_run, ("-c", "import onnxruntime, PIL.Image"))
+    return [
+        Case(
+            "bundle: pixels to decision, against the paper's networks",
+            "ms",
+            partial(deciding, 1),
+            partial(papers_networks, True),
+        ),
+        Case(
+            "bundle: encoding, against MobileFaceNet",
+            "ms",
+            partial(one_graph, "encode"),
+            partial(papers_networks, False),
+        ),
+        Case(
+            "bundle: one comparison, against one encoding",
+            "ms",
+            partial(one_graph, "score"),
+            partial(one_graph, "encode"),
+        ),
+        Case("bundle: identify among 10,000, against verify", "ms", partial(deciding, 10_000), partial(deciding, 1)),
+        Case("bundle: cold verify of 13 MP, against its imports", "s", cold_verify, imports),
+        Case(
+            "PatchMatcher in a batch, against one pair",
+            "µs a pair",
+            partial(batch_scoring, 512),
+            partial(batch_scoring, 1),
+        ),
+    ]
