@@ -1,4 +1,4 @@
-# Our best recipe for Tongji's ROIs. It carries over to phone photos.
+# Our best recipe for Tongji's ROIs. It also matches phone photos.
 data:
   layout: tongji
   source: data/tongji

@@ -32,6 +32,7 @@ def intervals(record: ScoreRecord, fars: dict[str, float] = FARS, ranks: np.ndar
     sides = [(probe_people[pairs.rows], gallery_people[pairs.columns]) for pairs in (genuine, impostors)]
 
     found: dict[Any, list[float]] = {}
+    tails: dict[str, list[float]] = {}
     for _ in range(RESAMPLES):
         copies = np.bincount(random.integers(len(people), size=len(people)), minlength=len(people))
         # A pair of two people appears once for each pair of their copies; a person's own pairs once a copy.
@@ -51,6 +52,7 @@ def intervals(record: ScoreRecord, fars: dict[str, float] = FARS, ranks: np.ndar
         for name, target in fars.items():
             threshold = just_above(impostors.scores[np.searchsorted(far, target, side="right") - 1])
             figures["threshold_at_far", name] = threshold
+            tails.setdefault(name, []).append(_along_tail(impostors.scores, other, far, target))
             figures["tar_at_far", name] = 1 - frr[np.searchsorted(genuine.scores, np.float32(threshold))]
         for key, value in figures.items():
             found.setdefault(key, []).append(value)
@@ -62,7 +64,21 @@ def intervals(record: ScoreRecord, fars: dict[str, float] = FARS, ranks: np.ndar
             result[key[0]][key[1]] = ends
         else:
             result[key] = ends
+    # Resampling never yields a score above the highest seen, which new people will. So a threshold's upper
+    # end also covers a fitted tail, with the doubt of two samples of people: these, and the new ones.
+    for name, values in tails.items():
+        middle, high = np.percentile(values, [50, 97.5])
+        ends = result["threshold_at_far"][name]
+        ends[1] = max(ends[1], float(np.float32(middle + np.sqrt(2) * (high - middle))))
     return result
+
+
+def _along_tail(falling: np.ndarray, weights: np.ndarray, far: np.ndarray, target: float) -> float:
+    """The score at FAR `target`, if the highest 1% of the scores fall off exponentially."""
+    start = max(0.01, target)
+    count = int(np.searchsorted(far, start, side="right"))
+    excess = np.average(falling[:count] - falling[count - 1], weights=weights[:count])
+    return float(falling[count - 1] + excess * np.log(start / target))
 
 
 def _thin(weights: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -5,31 +5,39 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from palm_lightning.errors import InputError
+from palm_lightning.geometry import Roi
 from palm_lightning.matchers import kernels
 from palm_lightning.matchers.network import NetworkMatcher
 from palm_lightning.networks import Backbone, PatchNet
-from palm_lightning.networks.patches import patch_columns, shifted_patches, split_output
+from palm_lightning.networks.patches import CELLS, patch_columns, shifted_patches, split_output
 
-PATCH_SLACK, QUARTER_SLACK = 1, 3  # in cells: a patch within its quarter, and a quarter within the palm
-_WIDENING = {1: (1, 1), 3: (1, 2, 3)}  # steps that grow a window to 2·slack + 1
+REACH = 4  # in cells: three for a quarter of the palm, and one more for each of its patches
+SHIFTS = 2 * REACH + 1
 
 
 class PatchMatcher(NetworkMatcher):
     """The codes' best agreement, plus a share of the embeddings' cosine.
 
-    The whole palm may shift, each quarter a little more, and each of its four patches a little more
-    again. That follows rotation, scale and bending, but gives an impostor's patches little freedom.
+    Each quarter of the palm may shift, and each of its four patches a little more. That follows rotation
+    and bending, but gives an impostor's patches little freedom.
 
     Args:
-        reach: The largest total shift, in cells of 4 px.
+        zoom: The probe is also tried this much larger and smaller, since spreading or tilting the fingers
+            changes L, and with it the whole crop. With 1, it is tried only as it is.
         embedding_weight: The cosine's share of the score.
     """
 
-    def __init__(self, backbone: Backbone, reach: int = 6, embedding_weight: float = 0.07) -> None:
+    across: Tensor
+    down: Tensor
+
+    def __init__(self, backbone: Backbone, zoom: float = 1.17, embedding_weight: float = 0.02) -> None:
         super().__init__(backbone)
-        if not isinstance(backbone, PatchNet) or not PATCH_SLACK + QUARTER_SLACK <= reach <= 7:
-            raise InputError("PatchMatcher needs a PatchNet backbone, and a reach from 4 to 7.")
-        self.reach, self.embedding_weight = reach, embedding_weight
+        if not isinstance(backbone, PatchNet) or not 1 <= zoom <= 2:
+            raise InputError("PatchMatcher needs a PatchNet backbone, and a zoom from 1 to 2.")
+        self.embedding_weight, scales, roi = embedding_weight, sorted({1 / zoom, 1, zoom}), Roi()
+        # The crop grows from the middle of AB, which lies above the ROI.
+        for name, anchor in (("across", 0), ("down", -2 * roi.offset / roi.side)):
+            self.register_buffer(name, torch.stack([_zooming(scale, anchor) for scale in scales]), persistent=False)
 
     def encode(self, rois: Tensor) -> Tensor:
         embeddings, codes = split_output(self.backbone(self.backbone.fit_input(rois)))
@@ -40,31 +48,35 @@ class PatchMatcher(NetworkMatcher):
         return F.normalize(split_output(templates)[0].float())
 
     def score(self, probes: Tensor, gallery: Tensor) -> Tensor:
-        first, columns = (split_output(probes)[1].float() / 127**2, patch_columns(split_output(gallery)[1].float()))
-        if kernels.runs_on(probes):  # in blocks whose shifts stay in the cache
-            blocks = [block.contiguous() for block in columns.split(256, dim=2)]
-            rows = (shifted_patches(part, self.reach) for part in first.split(4))
-            agreement = torch.cat([torch.cat([self._best(row @ block) for block in blocks], dim=1) for row in rows])
-        else:
-            parts = [first] if torch.compiler.is_compiling() else first.split(64)
-            agreement = torch.cat([self._best(shifted_patches(part, self.reach) @ columns) for part in parts])
+        codes, columns = split_output(probes)[1].float() / 127**2, patch_columns(split_output(gallery)[1].float())
+        if torch.compiler.is_compiling():
+            agreement = self._agreement(codes, [columns])
+        else:  # in blocks, which on a CPU stay in the cache
+            rows, width = (4, 256) if kernels.runs_on(probes) else (32, 1024)
+            blocks = [block.contiguous() for block in columns.split(width, dim=2)]
+            agreement = torch.cat([self._agreement(part, blocks) for part in codes.split(rows)])
         cosines = self.embedding(probes) @ self.embedding(gallery).T
         return (1 - self.embedding_weight) * agreement + self.embedding_weight * cosines
 
-    def _best(self, volume: Tensor) -> Tensor:
-        """From 16×(probes·S·S)×gallery agreements to probes×gallery."""
-        shifts = 2 * self.reach + 1
-        patches = _best_within(volume.reshape(-1, shifts, shifts, volume.shape[2]), PATCH_SLACK)
-        side = shifts - 2 * PATCH_SLACK
-        quarters = patches.reshape(2, 2, -1).sum(1).reshape(4, 2, -1).sum(1)
-        quarters = _best_within(quarters.reshape(-1, side, side, volume.shape[2]), QUARTER_SLACK)
-        return quarters.reshape(4, -1, (side - 2 * QUARTER_SLACK) ** 2, volume.shape[2]).sum(0).amax(1) / 16
+    def _agreement(self, codes: Tensor, blocks: list[Tensor]) -> Tensor:
+        tall = (self.down @ codes.flatten(2)[:, None]).unflatten(3, (CELLS, -1))
+        shifted = shifted_patches((self.across[:, None] @ tall).flatten(0, 1), REACH)
+        scores = torch.cat([_best_shifts(shifted @ block) for block in blocks], dim=1)
+        return scores.unflatten(0, (-1, len(self.down))).amax(1)
 
 
-def _best_within(volume: Tensor, slack: int) -> Tensor:
-    """A sliding maximum over the two axes of shifts, which each lose 2·slack entries."""
-    for axis in (1, 2):
-        for step in _WIDENING[slack]:
-            length = volume.shape[axis] - step
-            volume = torch.maximum(volume.narrow(axis, 0, length), volume.narrow(axis, step, length))
-    return volume
+def _best_shifts(volume: Tensor) -> Tensor:
+    """From 16×(probes·9·9)×gallery agreements to probes×gallery."""
+    patches = volume.reshape(-1, SHIFTS, SHIFTS, volume.shape[2])
+    for axis in (1, 1, 2, 2):  # each patch takes the best of the 3×3 shifts around its quarter's
+        length = patches.shape[axis] - 1
+        patches = torch.maximum(patches.narrow(axis, 0, length), patches.narrow(axis, 1, length))
+    quarters = patches.reshape(2, 2, -1).sum(1).reshape(4, 2, -1).sum(1)
+    return quarters.reshape(4, -1, (SHIFTS - 2) ** 2, volume.shape[2]).amax(2).sum(0) / 16
+
+
+def _zooming(scale: float, anchor: float) -> Tensor:
+    """The matrix that resamples one axis of the codes, about `anchor` on the scale from −1 to 1."""
+    places = anchor + scale * ((torch.arange(CELLS) + 0.5) * (2 / CELLS) - 1 - anchor)
+    grid = torch.stack([places, torch.zeros(CELLS)], dim=1)[None, None]
+    return F.grid_sample(torch.eye(CELLS)[None, :, None], grid, "bicubic", align_corners=False)[0, :, 0].T.contiguous()

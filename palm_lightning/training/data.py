@@ -87,7 +87,7 @@ class PalmData(LightningDataModule):
         """Find or build the shards. Every rank calls it before the ranks join, so none waits on a timeout."""
         self.shards = self._main_shards(kind).require(kind)
         self.people = self.split.assign(self.shards.subjects)
-        for split in ["train"] * training + [self.watched, "test"]:
+        for split in ("train", self.watched, "test") if training else ("test",):
             self._require_enough(split)
         self.portions = [Portion(self.shards, self.rows("train"))]
         if self.generated and training:

@@ -45,6 +45,10 @@ _UNION_NOISE = re.compile(
 )
 
 
+def _measured_model(config: dict[str, Any]) -> list[Any]:
+    return [config["model"]["init_args"].get(part) for part in ("backbone", "matcher", "network")]
+
+
 class _Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> Any:
         if not self.exit_on_error:  # jsonargparse is trying the alternatives of a type
@@ -249,7 +253,7 @@ class PalmCLI(LightningCLI):
         # The run's own result files describe its own data and chosen weights, and `threshold` relies on them.
         if self.run.last.exists() or self.run.best.exists():
             tested, own = (
-                [record["data"], vars(Split.of(record["config"]["data"]))]
+                [record["data"], vars(Split.of(record["config"]["data"])), _measured_model(record["config"])]
                 for record in (self.model.record, checkpoint.record)
             )
             if tested != own or not checkpoint.path.samefile(self.run.chosen()):

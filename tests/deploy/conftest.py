@@ -17,7 +17,7 @@ def patch_run(tmp_path_factory):
         "--data.val_share=0.6",
         "--data.batch_size=8",
     ]
-    model = ["--model.backbone.pretrained=false", "--model.matcher.embedding_weight=0.02", "--trainer.max_epochs=1"]
+    model = ["--model.backbone.pretrained=false", "--trainer.max_epochs=1"]
     main(["fit", f"--config={ROOT}/configs/fast_tongji.yaml", *data, *model, f"--trainer.default_root_dir={root}/run"])
     return root / "run"
 

@@ -1,5 +1,6 @@
 import itertools
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -27,7 +28,7 @@ def network():
     return PatchNet(pretrained=False).eval()
 
 
-def literal(probe, enrolled, reach):
+def literal(probe, enrolled, reach=4):
     padded, inside = (np.pad(part, [(reach, reach)] * 2 + [(0, 0)]) for part in (probe, np.ones_like(probe)))
 
     def patch(top, left, down, right):
@@ -42,24 +43,30 @@ def literal(probe, enrolled, reach):
             max(patch(top + y, left + x, down + dy, right + dx) for dy, dx in square(-1, 0, 1)) for y, x in square(0, 8)
         )
 
-    def palm(down, right):
-        return sum(
-            max(quarter(y, x, down + dy, right + dx) for dy, dx in square(*range(-3, 4))) for y, x in square(0, 16)
-        )
+    return sum(max(quarter(y, x, *shift) for shift in square(*range(-3, 4))) for y, x in square(0, 16)) / 16
 
-    return max(palm(*shift) for shift in square(*range(4 - reach, reach - 3))) / 16
+
+def zoomed(codes, scale):
+    """About the middle of AB, which is 0.5 L above an ROI of 2.5 L."""
+    matrix = np.array([[scale, 0, 15.5 * (1 - scale)], [0, scale, (-6.4 - 0.5) * (1 - scale)]])
+    x, y = cv2.transform(np.mgrid[:32, :32][::-1].transpose(1, 2, 0).astype(float), matrix).transpose(2, 0, 1)
+    grid = torch.from_numpy((np.stack([x, y], -1) + 0.5) / 16 - 1)[None]
+    planes = F.grid_sample(torch.from_numpy(codes).permute(2, 0, 1)[None], grid, "bicubic", align_corners=False)
+    return planes[0].permute(1, 2, 0).numpy()
 
 
 @pytest.mark.parametrize("blocked", [True, False])
 def test_the_score_equals_its_definition(network, monkeypatch, blocked):
     monkeypatch.setattr(kernels, "runs_on", lambda _: blocked)
-    matcher = PatchMatcher(network, reach=5, embedding_weight=0.25)
+    matcher = PatchMatcher(network, zoom=1.2, embedding_weight=0.25)
     templates = matcher.encode(ROIS[[0, 1, 2, 3, 4, 12]])
     scores, codes = (matcher.score(templates, templates[:2]), templates[:, 512:].view(6, 32, 32, 6).numpy() / 127)
     for probe, enrolled in [(5, 0), (2, 1)]:
         cosine = F.cosine_similarity(templates[probe, :512].float(), templates[enrolled, :512].float(), dim=0)
         assert scores[probe, enrolled].item() == pytest.approx(
-            0.75 * literal(codes[probe], codes[enrolled], 5) + 0.25 * cosine.item(), abs=1e-5
+            0.75 * max(literal(zoomed(codes[probe], scale), codes[enrolled]) for scale in (1 / 1.2, 1, 1.2))
+            + 0.25 * cosine.item(),
+            abs=1e-5,
         )
 
 
