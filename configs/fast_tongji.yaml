@@ -19,4 +19,3 @@ model:
       - {class_path: GaussianNoise, init_args: {variance: 9, varied: true}}
 trainer:
   max_epochs: 4
-  check_val_every_n_epoch: 4

@@ -17,4 +17,3 @@ model:
       - {class_path: Shading}
 trainer:
   max_epochs: 16
-  check_val_every_n_epoch: 2

@@ -15,7 +15,7 @@ from palm_lightning.networks import Backbone
 
 
 class TinyBackbone(Backbone):
-    def __init__(self, width: int = 8):
+    def __init__(self, width: int = 8, dropout: float = 0.1):
         super().__init__(size=32, channels=1)
         self.layers = nn.Sequential(
             nn.InstanceNorm2d(1),
@@ -24,7 +24,7 @@ class TinyBackbone(Backbone):
             nn.ReLU(),
             nn.AvgPool2d(2),
             nn.Flatten(),
-            nn.Dropout(0.1),
+            nn.Dropout(dropout),
             nn.Linear(width * 64, 32, bias=False),
             nn.BatchNorm1d(32),
         )

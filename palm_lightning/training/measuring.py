@@ -39,6 +39,10 @@ class Measuring(Callback):
     def plots(self, split: str) -> dict[str, Figure]:
         raise NotImplementedError
 
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        if trainer.check_val_every_n_epoch and trainer.current_epoch + 1 == trainer.max_epochs:
+            trainer.check_val_every_n_epoch = 1  # or the last epochs could never be chosen
+
     def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
         self.start(pl_module)
 

@@ -45,7 +45,6 @@ def shortened(config, sources):
         *["--model.backbone.size=32"] * (name == "IR50" and config.stem != "ir50_mpd"),
         "--data.batch_size=3",
         "--trainer.max_epochs=1",
-        "--trainer.check_val_every_n_epoch=1",
         "--trainer.limit_train_batches=2",
         "--trainer.default_root_dir=run",
     ]
@@ -55,6 +54,7 @@ def shortened(config, sources):
 def test_config_trains_and_tests(cli, sources, tmp_path, config):
     output = cli("fit", *shortened(config, sources))
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+    assert "val/" in output or "test_people/" in output
     if "eer" in metrics:
         assert metrics["genuine_pairs"] == 2 and metrics["impostor_pairs"] == 4
     else:

@@ -171,3 +171,13 @@ def test_a_detectors_run_locates_and_marks_its_people(cli, photos, tmp_path):
     assert metrics_of(tmp_path / "run")["within_0.15"] == 1
     cli("prepare", "csv", photos, "rois", "--locator", "run")
     assert "Closed-set: 3 of these 5" in cli("evaluate", "bocv", "--data=rois", "--split=all", "--out=out")
+
+
+def test_compiling_changes_neither_the_step_nor_the_checkpoints_keys(cli, shards, tmp_path):
+    options = ["-c", TINY, "--data.shards", shards, "--trainer.max_steps=3", "--model.backbone.dropout=0"]
+    for run in ("true", "false"):
+        cli("fit", *options, "--model.compile", run, "--trainer.default_root_dir", f"compiled-{run}")
+    compiled, eager = (tmp_path / f"compiled-{run}" for run in ("true", "false"))
+    assert last_checkpoint(compiled)["state_dict"].keys() == last_checkpoint(eager)["state_dict"].keys()
+    losses = [float(read_rows(run / "metrics.csv")[0]["train/loss"]) for run in (compiled, eager)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-3)
