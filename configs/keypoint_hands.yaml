@@ -20,4 +20,4 @@ model:
       - {class_path: RandomGrayscale, init_args: {p: 0.1}}
       - {class_path: GaussianNoise, init_args: {variance: 36, varied: true}}
 trainer:
-  max_epochs: 20
+  max_epochs: 40
