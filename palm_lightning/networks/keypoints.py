@@ -34,7 +34,7 @@ class KeypointNet(DetectorNetwork):
         size: int = 192,
         width: int = 48,
         second_looks: int = 1,
-        threshold: float = 0.5,
+        threshold: float = 0.6,
     ) -> None:
         super().__init__(size)
         self.pretrained, self.second_looks, self.threshold = pretrained, second_looks, threshold

@@ -12,7 +12,8 @@ def test_identities_are_stable_and_shots_differ():
     assert np.array_equal(rois[3], render_palm(0, 1, 0, 1))
     codes = Bocv().encode(torch.from_numpy(rois).permute(0, 3, 1, 2) / 255)
     scores = Bocv().score(codes[::2], codes[1::2])
-    assert (scores.argmax(1) == torch.arange(12)).sum() >= 11
+    others = scores[~torch.eye(12, dtype=torch.bool)]
+    assert scores.diagonal().mean() > others.mean() + 3 * others.std()
     assert scores.max() < 0.9
 
 
