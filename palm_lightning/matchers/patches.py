@@ -9,7 +9,7 @@ from palm_lightning.geometry import Roi
 from palm_lightning.matchers import kernels
 from palm_lightning.matchers.network import NetworkMatcher
 from palm_lightning.networks import Backbone, PatchNet
-from palm_lightning.networks.patches import CELLS, patch_columns, shifted_patches, split_output
+from palm_lightning.networks.patches import CELLS, patch_agreement, patch_columns, split_output
 
 REACH = 4  # in cells: three for a quarter of the palm, and one more for each of its patches
 SHIFTS = 2 * REACH + 1
@@ -50,19 +50,21 @@ class PatchMatcher(NetworkMatcher):
     def score(self, probes: Tensor, gallery: Tensor) -> Tensor:
         codes, columns = split_output(probes)[1].float() / 127**2, patch_columns(split_output(gallery)[1].float())
         if torch.compiler.is_compiling():
-            agreement = self._agreement(codes, [columns])
-        else:  # in blocks, which on a CPU stay in the cache
-            rows, width = (4, 256) if kernels.runs_on(probes) else (32, 1024)
-            blocks = [block.contiguous() for block in columns.split(width, dim=2)]
-            agreement = torch.cat([self._agreement(part, blocks) for part in codes.split(rows)])
+            agreement = self._agreement(codes, columns)
+        else:  # a probe at a time on a CPU, whose cache then holds all of its shifts
+            rows, blocks = (
+                1 if kernels.runs_on(probes) else 32,
+                [block.contiguous() for block in columns.split(1024, 2)],
+            )
+            strips = [torch.cat([self._agreement(part, block) for part in codes.split(rows)]) for block in blocks]
+            agreement = torch.cat(strips, dim=1)
         cosines = self.embedding(probes) @ self.embedding(gallery).T
         return (1 - self.embedding_weight) * agreement + self.embedding_weight * cosines
 
-    def _agreement(self, codes: Tensor, blocks: list[Tensor]) -> Tensor:
+    def _agreement(self, codes: Tensor, columns: Tensor) -> Tensor:
         tall = (self.down @ codes.flatten(2)[:, None]).unflatten(3, (CELLS, -1))
-        shifted = shifted_patches((self.across[:, None] @ tall).flatten(0, 1), REACH)
-        scores = torch.cat([_best_shifts(shifted @ block) for block in blocks], dim=1)
-        return scores.unflatten(0, (-1, len(self.down))).amax(1)
+        zoomed = torch.einsum("sxw,nsywp->nsyxp", self.across, tall).flatten(0, 1)
+        return _best_shifts(patch_agreement(zoomed, columns, REACH)).unflatten(0, (-1, len(self.down))).amax(1)
 
 
 def _best_shifts(volume: Tensor) -> Tensor:

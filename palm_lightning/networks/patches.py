@@ -65,8 +65,11 @@ def split_output(outputs: Tensor) -> tuple[Tensor, Tensor]:
     return outputs[:, :-CODE_SIZE], outputs[:, -CODE_SIZE:].unflatten(1, (CELLS, CELLS, PLANES))
 
 
-def shifted_patches(codes: Tensor, reach: int) -> Tensor:
-    """16×(N·S·S)×384: each patch at each of S×S shifts, scaled so that a perfect match gives about 1."""
+def patch_agreement(codes: Tensor, columns: Tensor, reach: int) -> Tensor:
+    """16×(N·S·S)×M: each patch of N codes, at each of S×S shifts, against `patch_columns` of M others.
+
+    A perfect match gives about 1.
+    """
     device, shifts = codes.device, 2 * reach + 1
     starts = torch.arange(PATCHES, device=device)[:, None] * PATCH + torch.arange(shifts, device=device)
     cells = starts[..., None] + torch.arange(PATCH, device=device)  # in the padded map
@@ -75,14 +78,14 @@ def shifted_patches(codes: Tensor, reach: int) -> Tensor:
     padded = F.pad(codes, (0, 0, reach, reach, reach, reach))
     across = padded.index_select(2, cells.flatten()).flatten(2).unflatten(2, (PATCHES, shifts, PATCH * PLANES)) * scale
     across = across.permute(2, 0, 3, 1, 4).contiguous()  # patch column, sample, shift, row, values
-    rows = [
-        across.index_select(3, row.flatten()).unflatten(3, (shifts, PATCH)).flatten(4) * down
-        for row, down in zip(cells, scale)
-    ]
-    return torch.cat(rows).flatten(1, 3)
+    volumes = []
+    for rows, down, others in zip(cells, scale, columns.split(PATCHES)):  # a row of patches at a time
+        shifted = across.index_select(3, rows.flatten()).reshape(PATCHES, -1, PATCH * PATCH * PLANES)
+        volumes.append(((shifted @ others).unflatten(1, (-1, shifts)) * down).flatten(1, 2))
+    return torch.cat(volumes)
 
 
 def patch_columns(codes: Tensor) -> Tensor:
-    """16×384×N, to multiply `shifted_patches` with."""
+    """16×384×N."""
     patches = codes.unflatten(2, (PATCHES, PATCH)).unflatten(1, (PATCHES, PATCH))
     return patches.permute(1, 3, 2, 4, 5, 0).flatten(2, 4).flatten(0, 1)

@@ -68,7 +68,10 @@ def batch_scoring(count: int, _folder: Path) -> Timing:
     matcher = PatchMatcher(PatchNet(pretrained=False))
     templates = torch.randint(-127, 127, (count, 6656), dtype=torch.int8)
     return Timing(
-        1e6 * median_seconds(lambda: matcher.score(templates, templates), 3 if count > 1 else 101)[0] / count**2
+        1e6
+        * median_seconds(lambda: matcher.score(templates[:128], templates), 3 if count > 1 else 101)[0]
+        / count
+        / min(count, 128)
     )
 
 
@@ -106,7 +109,7 @@ def cases() -> list[Case]:
         Case(
             "PatchMatcher in a batch, against one pair",
             "µs a pair",
-            partial(batch_scoring, 512),
+            partial(batch_scoring, 1024),
             partial(batch_scoring, 1),
         ),
     ]
