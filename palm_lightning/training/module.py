@@ -31,7 +31,7 @@ class PalmModule(LightningModule):
         optimizer: Any of torch's, by name or class path.
         schedule: The learning rate's course. By default a cosine with warm-up.
         init_from: A run whose weights start this one. The identities may all be new.
-        compile: Compile the network and the augmentation. By default, when the run is long enough to gain.
+        compile: Compile the network and the augmentation. By default on a CPU, in a run long enough to gain.
     """
 
     kind: ClassVar[str]

@@ -4,7 +4,6 @@ import ctypes
 import os
 import platform
 import shutil
-from importlib.util import find_spec
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +13,6 @@ from palm_lightning.data.workers import usable_cores
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 # Compiling takes a minute or two, and about halves a step. These are the runs long enough to gain.
 _CPU_COMPILE_FLOPS = 3e13  # forward passes alone
-_GPU_COMPILE_STEPS = 10_000
 
 
 def keep_freed_memory() -> None:
@@ -53,10 +51,6 @@ def default_workers(on_gpu: bool, ranks_here: int) -> int:
 
 
 def compiling_pays(on_gpu: bool, steps: int, flops_per_step: float) -> bool:
-    if not shutil.which(os.environ.get("CXX", "g++")):
-        return False
-    if on_gpu:
-        return (
-            steps >= _GPU_COMPILE_STEPS and bool(find_spec("triton")) and torch.cuda.get_device_capability() >= (8, 0)
-        )
-    return steps * flops_per_step >= _CPU_COMPILE_FLOPS
+    """Only on a CPU, since compiling for a GPU has not been measured."""
+    has_compiler = shutil.which(os.environ.get("CXX", "g++")) is not None
+    return not on_gpu and has_compiler and steps * flops_per_step >= _CPU_COMPILE_FLOPS
