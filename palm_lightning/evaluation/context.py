@@ -27,7 +27,7 @@ def caveats(metrics: dict[str, Any]) -> list[str]:
             "so the figures flatter the model."
         )
     if metrics.get("failed_to_acquire"):
-        notes.append(f"{metrics['failed_to_acquire']:,} images gave no sample, and are in no figure.")
+        notes.append(f"Images that gave no sample, and so are in no figure: {metrics['failed_to_acquire']:,}.")
     if metrics.get("images_outside_protocol"):
         notes.append(f"{metrics['images_outside_protocol']:,} images name no session or device, and are in no figure.")
     if metrics.get("no_validation_set"):

@@ -24,6 +24,7 @@ def det_plot(records: Mapping[str, ScoreRecord]) -> Figure:
     labels = [f"{100 * tick:g}" for tick in _DET_TICKS]
     axes.set(xticks=_DET_TICKS, xticklabels=labels, yticks=_DET_TICKS, yticklabels=labels)
     axes.set(xlim=(1e-6, 0.6), ylim=(1e-5, 0.6))
+    axes.tick_params(labelsize=7.5)
     axes.plot([1e-6, 0.6], [1e-6, 0.6], ":", color="grey", linewidth=0.8)
     return _with_legend(figure, axes)
 
