@@ -138,6 +138,9 @@ class Decoder(Dataset):
 
 def batches(decoder: Decoder, tasks: TrainingOrder | list[Task], workers: int = 0, pin: bool = False) -> DataLoader:
     options: dict[str, Any] = {"persistent_workers": True, "prefetch_factor": 4} if workers else {}
+    if workers and torch.distributed.is_initialized():
+        # A fork can copy a lock that one of gloo's or NCCL's threads holds, and the worker then hangs.
+        options["multiprocessing_context"] = "spawn"
     return DataLoader(
         decoder,
         batch_size=None,
