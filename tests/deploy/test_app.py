@@ -1,5 +1,6 @@
 import base64
 import io
+import itertools
 import os
 import shutil
 import ssl
@@ -8,7 +9,7 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
-from helpers import start
+from helpers import start, wait_for
 from PIL import Image, ImageOps
 from playwright.sync_api import expect, sync_playwright
 
@@ -94,25 +95,38 @@ def test_beyond_loopback_it_needs_tls_and_a_token(serve):
         client(f"http://127.0.0.1:{port}").get("/")
 
 
+CORNER_GREY = """() => {
+    const pen = document.createElement("canvas").getContext("2d");
+    pen.drawImage(camera, 0, 0);
+    return pen.getImageData(4, 4, 1, 1).data[0];
+}"""
+
+
 @pytest.mark.skipif(not shutil.which("chromium") and not os.environ.get("CI"), reason="needs chromium")
 def test_the_page_with_a_fake_camera(serve, people, tmp_path):
     url, camera, requests = serve().url, tmp_path / "camera.mjpeg", []
+    greys = itertools.cycle([30, 130, 230])
 
     def show(photo):
-        """Chromium reads the file whenever the camera starts."""
-        frame = io.BytesIO()
-        ImageOps.pad(Image.open(photo) if photo else Image.new("RGB", (9, 9), "tan"), (768, 768)).save(
-            frame, "JPEG", quality=95
-        )
-        camera.write_bytes(frame.getvalue() * 2)
+        """Returns the grey of a corner that tells this picture from the one before."""
+        picture = ImageOps.pad(Image.open(photo) if photo else Image.new("RGB", (9, 9), "tan"), (768, 768))
+        picture.paste((grey := next(greys),) * 3, (0, 0, 16, 16))
+        picture.save(frame := io.BytesIO(), "JPEG", quality=95)
+        (tmp_path / "next").write_bytes(frame.getvalue() * 2)
+        (tmp_path / "next").replace(camera)
+        return grey
+
+    def restarted_camera_shows(grey):
+        """Chromium reads the file when the device opens, but may keep it open across a quick restart."""
+        page.check("#upload")
+        page.wait_for_timeout(200)
+        page.uncheck("#upload")
+        wait_for(lambda: page.evaluate("camera.readyState >= 2"))
+        return abs(page.evaluate(CORNER_GREY) - grey) < 40
 
     def press(button, photo, result, kind):
-        show(photo)
-        stream = page.evaluate("camera.srcObject?.id")
-        page.click("#flip")
-        page.wait_for_function(
-            "old => camera.srcObject && camera.srcObject.id !== old && camera.readyState >= 2", arg=stream
-        )
+        grey = show(photo)
+        wait_for(lambda: restarted_camera_shows(grey))
         expect(page.locator("#hint")).to_have_text("Palm found" if photo else "Show an open palm")
         page.click(button)
         expect(page.locator("#result")).to_contain_text(result)
