@@ -14,8 +14,17 @@ from palm_lightning.errors import InputError
 
 MAX_PIXELS = 250_000_000  # the largest phone sensors have 200 million
 MAX_BYTES = 500_000_000
-SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif", ".pgm", ".ppm"}
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "HEIF", "PPM")
+_FORMATS = {
+    "JPEG": ".jpg .jpeg .jpe .jfif",
+    "PNG": ".png",
+    "BMP": ".bmp",
+    "TIFF": ".tif .tiff",
+    "WEBP": ".webp",
+    "AVIF": ".avif",
+    "HEIF": ".heic .heif .hif",
+    "PPM": ".pgm .ppm",
+}
+SUFFIXES = set(" ".join(_FORMATS.values()).split())
 
 pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = None  # Photo applies MAX_PIXELS instead
@@ -26,7 +35,9 @@ class Photo:
 
     def __init__(self, content: bytes, name: str = "the image") -> None:
         self.content, self.name = content, name
-        with self._opened() as image:
+        self._kept: Image.Image | None = None
+        with self._explaining_faults():
+            image = self._header = self._open()
             width, height = image.size
             if width * height > MAX_PIXELS:
                 raise InputError(f"{name} has {width}×{height} pixels; the limit is {MAX_PIXELS:,}.")
@@ -62,19 +73,27 @@ class Photo:
         return self.resized((max(1, round(self.size[0] * scale)), max(1, round(self.size[1] * scale))))
 
     def _decoded(self, scale: float) -> Image.Image:
-        with self._opened() as image:
+        """Locating and then cutting share one decoding, where its scale serves both."""
+        if self._kept and self._kept.width >= min(1, scale) * self.size[0]:
+            return self._kept
+        with self._explaining_faults():
+            image = self._open() if self._kept else self._header
             if scale <= 0.5:  # JPEG can skip most of the work at a half, a quarter or an eighth
                 image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
             ImageOps.exif_transpose(image, in_place=True)
             if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits instead of scaling
-                return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            return image.convert("L" if self.grey else "RGB")
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            mode = "L" if self.grey else "RGB"
+            self._kept = image if image.mode == mode else image.convert(mode)
+        return self._kept
+
+    def _open(self) -> Image.Image:
+        return Image.open(io.BytesIO(self.content), formats=list(_FORMATS))
 
     @contextmanager
-    def _opened(self) -> Iterator[Image.Image]:
+    def _explaining_faults(self) -> Iterator[None]:
         try:
-            with Image.open(io.BytesIO(self.content), formats=_FORMATS) as image:
-                yield image
+            yield
         except UnidentifiedImageError as error:
             cause = f"is not an image ({', '.join(_FORMATS)})" if self.content else "is empty"
             raise InputError(f"{self.name} {cause}.") from error

@@ -48,7 +48,9 @@ def compare(folder: Path, name: str, matchers: list[NamedMatcher]) -> list[str]:
         f"{1000 * np.median(seconds):.0f}",
     ]
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(prepare(Source("csv", str(folder), "rois", locator), Path(scratch, "rois"))[0], part="all")
+        bench = Bench(
+            prepare(Source("csv", str(folder), "rois", locator=locator), Path(scratch, "rois"))[0], part="all"
+        )
         for named in matchers:
             rates = rates_of(
                 bench.compare(named.matcher, bench.encode(named.matcher, "all"), "all", bench.trials("all")[0])

@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 
 from palm_lightning.errors import InputError
+from palm_lightning.memory import keep_freed_memory
 
 COMMANDS = {
     "fit": ("train", "Train a verifier or a detector, then test it"),
@@ -38,6 +39,8 @@ def main(arguments: list[str] | None = None) -> None:
         commands.add_parser(name, help=purpose, add_help=False)
     command = parser.parse_args(arguments[:1]).command
     module, purpose = COMMANDS[command]
+    if command != "serve":  # which runs for days, and should shrink again after a large upload
+        keep_freed_memory()
     try:
         command_parser = argparse.ArgumentParser(
             f"palm-lightning {command}", description=f"{purpose}.", allow_abbrev=False

@@ -34,11 +34,9 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     from palm_lightning.data.splits import Split
     from palm_lightning.data.summary import summarise
     from palm_lightning.geometry import Roi
-    from palm_lightning.locators.named import locator_named
+    from palm_lightning.locators.named import with_locators
 
     split, roi = Split(**split_options(options)), Roi(**roi_options(options))
-    locator = locator_named(options.locator, options.boxes) if options.locator else None
-    shards, built = prepare(
-        Source(options.layout, options.source, None, locator, roi, options.shard_samples), options.shards
-    )
+    source = Source(options.layout, options.source, None, roi, options.shard_samples)
+    shards, built = prepare(with_locators(source, options.locator, options.boxes), options.shards)
     print(summarise(shards, split) + ("" if built else "\nThe shards were up to date."))

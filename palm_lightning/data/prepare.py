@@ -17,7 +17,7 @@ from palm_lightning.data.readers.published import PublishedSet
 from palm_lightning.data.samples import Listing, Sample
 from palm_lightning.data.sharding import SHARD_SAMPLES, write_shards
 from palm_lightning.data.shards import FORMAT, MANIFEST, OWN_FILE, Shards, shard_name
-from palm_lightning.data.storing import Storing
+from palm_lightning.data.storing import NAME_A_LOCATOR, Storing, require_no_hands
 from palm_lightning.errors import InputError
 from palm_lightning.files import check_format, read_json, write_json
 from palm_lightning.geometry import Roi
@@ -35,9 +35,10 @@ class Source:
     layout: str
     location: str
     kind: str | None = None
-    locator: Locator | None = None
     roi: Roi = field(default_factory=Roi)
     shard_samples: int = SHARD_SAMPLES
+    locator: Locator | None = None
+    load_detector: Callable[[], Locator] | None = None  # notices whole hands that are given as ROIs
 
     @property
     def generated(self) -> bool:
@@ -69,10 +70,7 @@ class Source:
         if kind == "photos" and (given == "rois" or not labelled) and self.kind:
             raise InputError(f"{self.location} has no photos with labelled finger gaps for a detector to learn.")
         if given == "photos" and by_labels and not labelled:
-            raise InputError(
-                f"{self.location} holds whole hands with no labelled finger gaps. Name a locator to cut the "
-                "ROIs: --locator starter, or --data.locator starter for `fit`."
-            )
+            raise InputError(f"{self.location} holds whole hands with no labelled finger gaps. {NAME_A_LOCATOR}")
         path = Path(self.location)
         locator = self.locator if cut and not by_labels else None
         return Storing(path.parent if path.is_file() else path, kind, cut, self.roi, locator)
@@ -114,6 +112,8 @@ def prepare(source: Source, folder: Path, replace_others: bool = True) -> tuple[
             )
         build = not current or (replace_others and not _intact(folder))
         if build:
+            if source.load_detector and not listing.kind and storing.kind == "rois" and not storing.cut:
+                require_no_hands([storing.root / sample.name for sample in listing.samples], source.load_detector)
             trained_on = storing.locator.trained_on if storing.locator else None
             header |= {"notes": listing.notes, "locator_trained_on": trained_on}
             _build(listing.samples, storing, folder, header, source.shard_samples)

@@ -11,6 +11,8 @@ import numpy as np
 
 from palm_lightning.images import SUFFIXES
 
+_LITTER = ("thumbs.db", "desktop.ini")
+
 
 @dataclass
 class Sample:
@@ -58,7 +60,7 @@ def visible_files(root: Path) -> list[str]:
         visited.add(real)
         folders[:] = sorted(name for name in folders if name[0] != "." and name not in ("__MACOSX", "@eaDir"))
         below = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
-        names += [below + name for name in files if name[0] != "."]
+        names += [below + name for name in files if name[0] != "." and name.lower() not in _LITTER]
     return sorted(names, key=natural)
 
 

@@ -6,8 +6,9 @@ import os
 import sys
 import tarfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -21,12 +22,20 @@ from webdataset import TarWriter
 
 from palm_lightning.data.samples import Sample, natural
 from palm_lightning.data.shards import FORMAT, INDEX, INDEX_ROW, MANIFEST, NAMES, shard_name
-from palm_lightning.data.storing import NO_HAND, NOT_AN_ROI, Stored, Storing
+from palm_lightning.data.sides import name_sides
+from palm_lightning.data.storing import NAME_A_LOCATOR, NO_HAND, NOT_AN_ROI, Stored, Storing
 from palm_lightning.data.workers import end_with_parent, usable_cores
 from palm_lightning.errors import InputError
 from palm_lightning.files import write_json
 
 SHARD_SAMPLES = 1000
+# For each label of the index, its list in the manifest and how a sample gives it.
+_LABELS: dict[str, tuple[str, Callable[[Sample], str]]] = {
+    "person": ("subjects", lambda sample: sample.subject),
+    "palm": ("palms", lambda sample: sample.subject and f"{sample.subject}/{sample.side}"),
+    "session": ("sessions", lambda sample: sample.session),
+    "device": ("devices", lambda sample: sample.device),
+}
 _storing: Storing  # set once in each worker, since it may hold a network
 
 
@@ -36,35 +45,33 @@ def write_shards(
     """Fill an empty folder. The manifest is `header` and what was found."""
     # In hashed order each shard holds a random part of the set, so a few shards make a well-mixed batch.
     samples = sorted(samples, key=lambda sample: hashlib.sha256(os.fsencode(sample.name)).digest())
-    lists = {
-        "subjects": _distinct([sample.subject for sample in samples]),
-        "palms": _distinct([_palm(sample) for sample in samples]),
-        "sessions": _distinct([sample.session for sample in samples]),
-        "devices": _distinct([sample.device for sample in samples]),
-    }
-    numbers = {key: {name: number for number, name in enumerate(names)} for key, names in lists.items()}
     index = np.zeros(len(samples), INDEX_ROW)
-    names: list[str] = []
+    kept: list[Sample] = []
+    slants: dict[int, np.ndarray] = {}
     left_out, grey = [], True
     with closing(_Tars(folder, shard_samples)) as tars:
         for sample, stored in zip(samples, _store_all(samples, storing), strict=True):
             if stored.problem:
                 left_out.append(_describe(sample) | {"reason": stored.problem})
                 continue
-            labels = (sample.subject, _palm(sample), sample.session, sample.device)
-            index[len(names)] = (
-                *tars.add(sample, stored),
-                len(stored.content),
-                zlib.crc32(stored.content),
-                stored.source_hash,
-                *(known.get(label, -1) for known, label in zip(numbers.values(), labels)),
-                stored.size,
-                NO_HAND if stored.gaps is None else stored.gaps,
-            )
-            names.append(sample.name)
+            entry = index[len(kept)]
+            entry["shard"], entry["offset"] = tars.add(sample, stored)
+            entry["length"], entry["crc"] = len(stored.content), zlib.crc32(stored.content)
+            entry["source_hash"], entry["size"] = stored.source_hash, stored.size
+            entry["gaps"] = NO_HAND if stored.gaps is None else stored.gaps
+            if stored.slant is not None and sample.subject:
+                slants[len(kept)] = stored.slant
+            kept.append(sample)
             grey &= stored.grey
-    _require_usable(len(names), left_out)
+    _require_usable(len(kept), left_out, storing)
 
+    notes = header["notes"] + name_sides(kept, slants)
+    lists = {}
+    for field, (key, label) in _LABELS.items():
+        lists[key] = sorted(set(map(label, samples)) - {""}, key=natural)
+        numbers = {name: number for number, name in enumerate(lists[key])}
+        index[field][: len(kept)] = [numbers.get(label(sample), -1) for sample in kept]
+    names = [sample.name for sample in kept]
     order = sorted(range(len(names)), key=lambda row: (index["palm"][row], natural(names[row])))
     tables = {INDEX: index[order], NAMES: np.array([os.fsencode(names[row]) for row in order])}
     for name, table in tables.items():
@@ -72,6 +79,7 @@ def write_shards(
     manifest = {
         "format": FORMAT,
         **header,
+        "notes": notes,
         "kind": storing.kind,
         "roi": asdict(storing.roi),
         "side": int(index["size"].max()),
@@ -133,6 +141,11 @@ def _store_all(samples: list[Sample], storing: Storing) -> Iterator[Stored]:
     try:
         results = pool.map(_store, samples, chunksize=max(1, min(64, len(samples) // (16 * workers))))
         yield from tqdm(results, "Preparing", len(samples), unit=" images", disable=None)
+    except BrokenProcessPool as error:
+        raise InputError(
+            "A process that decodes the images was killed, most likely for lack of memory. Allow it more, "
+            "or fewer cores: each decodes one image at a time."
+        ) from error
     finally:
         pool.shutdown(cancel_futures=True)
         cv2.setNumThreads(threads)
@@ -149,23 +162,13 @@ def _store(sample: Sample) -> Stored:
     return _storing(sample)
 
 
-def _require_usable(kept: int, left_out: list[dict[str, str]]) -> None:
+def _require_usable(kept: int, left_out: list[dict[str, str]], storing: Storing) -> None:
     if sum(entry["reason"] == NOT_AN_ROI for entry in left_out) > kept:
-        raise InputError(
-            "Most of these images are not square, so they look like whole hands rather than ROIs. "
-            "Name a locator to cut the ROIs: --locator starter, or --data.locator starter for `fit`."
-        )
+        raise InputError(f"Most of these images are not square, so they look like whole hands. {NAME_A_LOCATOR}")
     if not kept:
-        first = left_out[0]
-        raise InputError(f"None of the {len(left_out):,} images is usable. {first['name']}: {first['reason']}.")
-
-
-def _palm(sample: Sample) -> str:
-    return sample.subject and f"{sample.subject}/{sample.side}"
-
-
-def _distinct(labels: list[str]) -> list[str]:
-    return sorted(set(labels) - {""}, key=natural)
+        first = "{name}: {reason}.".format(**left_out[0])
+        hint = " If they are ROIs already, give no locator: --data.locator null for `fit`." if storing.locator else ""
+        raise InputError(f"None of the {len(left_out):,} images is usable. {first}{hint}")
 
 
 def _describe(sample: Sample) -> dict[str, Any]:

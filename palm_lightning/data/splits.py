@@ -45,6 +45,11 @@ class Split:
         """From a config's `data` section."""
         return cls(**{field.name: options[field.name] for field in fields(cls)})
 
+    @property
+    def watched(self) -> str:
+        """The split that is measured after each epoch, and that sets the threshold."""
+        return "val" if self.val_share or self.val_subjects else "test"
+
     def assign(self, subjects: list[str]) -> dict[str, list[str]]:
         """The subjects of each split. Some may be empty when there are few people."""
         everyone = sorted(subjects, key=natural)

@@ -1,6 +1,8 @@
 """What one sample becomes in a shard: an ROI, or a reduced photo with its points."""
 
 import hashlib
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import numpy as np
 import torch
 
 from palm_lightning.data.samples import Sample
+from palm_lightning.data.sides import slant
 from palm_lightning.errors import FailedScan, InputError
 from palm_lightning.geometry import Roi, cut_roi, frame_of, rescale, unit_length
 from palm_lightning.images import Photo, encode
@@ -16,6 +19,9 @@ from palm_lightning.interfaces import Locator
 PHOTO_SIDE = 640  # detectors look at far less than a phone's photo holds
 NO_HAND = np.full((3, 2), np.nan, np.float32)
 NOT_AN_ROI = "is not square, so it is not an ROI"
+NAME_A_LOCATOR = "Name a locator to cut the ROIs: --locator starter, or --data.locator starter for `fit`."
+_CHECKED = 9
+_SURELY_ROI = 160  # no camera gives so few pixels, and loading a detector takes seconds
 
 
 @dataclass
@@ -25,6 +31,7 @@ class Stored:
     size: tuple[int, int] = (0, 0)
     grey: bool = False
     gaps: np.ndarray | None = None
+    slant: np.ndarray | None = None  # of an ROI that was cut from a hand of unknown side
     problem: str = ""
 
 
@@ -46,7 +53,7 @@ class Storing:
             photo, gaps = self._open(sample)
             stored.source_hash = content_hash(photo.content)
             if self.cut:
-                self._cut(photo, gaps, stored)
+                self._cut(photo, gaps, sample.side, stored)
             elif self.kind == "rois":
                 self._keep_roi(photo, stored)
             else:
@@ -61,11 +68,12 @@ class Storing:
             return Photo(encode(pixels), sample.name), gaps
         return Photo.open(self.root / sample.name, sample.name), sample.gaps
 
-    def _cut(self, photo: Photo, gaps: np.ndarray | None, stored: Stored) -> None:
+    def _cut(self, photo: Photo, gaps: np.ndarray | None, side: str, stored: Stored) -> None:
         found = self.locator.locate(photo).gaps if self.locator else torch.from_numpy(_checked(gaps, photo))
         if found.isnan().any():
             raise FailedScan("holds no hand")
-        stored.content = encode(cut_roi(photo, frame_of(found), self.roi))
+        pixels = cut_roi(photo, frame_of(found), self.roi)
+        stored.content, stored.slant = encode(pixels), None if side else slant(pixels)
         stored.size, stored.grey = (self.roi.size, self.roi.size), photo.grey
 
     def _keep_roi(self, photo: Photo, stored: Stored) -> None:
@@ -81,6 +89,23 @@ class Storing:
         stored.size, stored.grey = (pixels.shape[1], pixels.shape[0]), photo.grey
         stored.content = photo.content if stored.size == photo.size and photo.is_plain_jpeg else encode(pixels)
         stored.gaps = rescale(torch.from_numpy(gaps), torch.tensor(stored.size) / torch.tensor(photo.size)).numpy()
+
+
+def require_no_hands(paths: list[Path], load_detector: Callable[[], Locator]) -> None:
+    """Whole hands can be square too, so a detector looks at a few of the images that are given as ROIs."""
+    photos = []
+    for path in paths[:: max(1, len(paths) // _CHECKED)][:_CHECKED]:
+        with suppress(InputError):  # reported when the image is stored
+            photos.append(Photo.open(path))
+    if all(max(photo.size) <= _SURELY_ROI for photo in photos):
+        return
+    detector, hands = load_detector(), 0
+    for photo in photos:
+        with suppress(InputError, FailedScan):
+            detector.locate(photo)
+            hands += 1
+    if hands > len(photos) / 3:
+        raise InputError(f"These images show whole hands, where ROIs are expected. {NAME_A_LOCATOR}")
 
 
 def content_hash(content: bytes) -> int:

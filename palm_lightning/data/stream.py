@@ -3,6 +3,7 @@ of every global batch. So (epoch, step) is the whole resume state, on any number
 """
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +20,7 @@ from palm_lightning.geometry import rescale
 
 EVALUATION_BATCH = 32
 WINDOW_SHARDS = 16  # samples mix within this many shards, which keeps reads local
+_MOST_THREADS = 4  # more would wait for the interpreter's lock
 
 Batch = dict[str, Tensor]
 
@@ -116,9 +118,20 @@ class Decoder(Dataset):
     def _decode(self, task: Task) -> Batch:
         images = np.zeros((len(task.items), self.side, self.side, self.channels), np.uint8)
         entries = np.array([self.sets[number].index[row] for number, row in task.items])
-        sizes = np.maximum(1, np.rint(entries["size"] * self.side / entries["size"].max(1, keepdims=True)))
-        for image, (number, row), (width, height) in zip(images, task.items, sizes.astype(int).tolist()):
-            image[:height, :width] = self.sets[number].photo(row).resized((width, height))
+        scales = self.side / entries["size"].max(1, keepdims=True)
+        if self.sets[0].kind == "photos" and task.draws:  # training views zoom anyway, so none is enlarged
+            scales = scales.clip(max=1)
+        sizes = np.maximum(1, np.rint(entries["size"] * scales))
+
+        def fill(places: np.ndarray) -> None:
+            for place in places:
+                (number, row), (width, height) = task.items[place], map(int, sizes[place])
+                images[place, :height, :width] = self.sets[number].photo(row).resized((width, height))
+
+        # Without workers, the network's other cores would idle meanwhile. A worker has one thread.
+        threads = min(torch.get_num_threads(), _MOST_THREADS)
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(fill, np.array_split(np.arange(len(images)), threads)))
         batch = {
             "images": torch.from_numpy(images).permute(0, 3, 1, 2),
             "set": torch.tensor(task.items[:, 0]),

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from palm_lightning.data.pairs import impostor_attempts, lowest_far, pair_counts
 from palm_lightning.data.readers import READERS
 from palm_lightning.data.readers.published import PublishedSet
 from palm_lightning.data.shards import MANIFEST, Shards
@@ -12,17 +13,11 @@ from palm_lightning.data.splits import Split
 _REASONS_SHOWN = 8
 
 
-def pair_counts(palms: np.ndarray) -> tuple[int, int]:
-    """The genuine and impostor pairs among images of these palms."""
-    sizes = np.unique(palms, return_counts=True)[1]
-    genuine = int((sizes * (sizes - 1) // 2).sum())
-    return genuine, len(palms) * (len(palms) - 1) // 2 - genuine
-
-
 def summarise(shards: Shards, split: Split) -> str:
     counts = _counts(shards, np.arange(len(shards)))
     contents = "ROIs" if shards.kind == "rois" else "photos with their points"
-    lines = [f"{shards.folder}: {_in_words(counts)}, as {contents}", *shards.manifest["notes"]]
+    lines = [f"{shards.folder}: {_in_words(counts)}, as {contents}"]
+    lines += [f"  {note}" for note in shards.manifest["notes"]]
     reader = READERS.get(shards.manifest["layout"])
     if reader and issubclass(reader, PublishedSet) and counts != reader.counts:
         lines.append(f"  This differs from the published set: {_in_words(reader.counts)}.")
@@ -34,7 +29,15 @@ def summarise(shards: Shards, split: Split) -> str:
         if name != "train" and shards.kind == "rois" and (impostors := pair_counts(shards.index["palm"][rows])[1]):
             line += f"; {impostors:,} impostor pairs measure a FAR down to {1 / impostors:.1e}"
         lines.append(line)
+    if far := supported_far(shards, split):
+        lines.append(f"  A bundle calibrated on the {split.watched} people can support a FAR down to {far:g}.")
     return "\n".join(lines + _left_out(shards))
+
+
+def supported_far(shards: Shards, split: Split) -> float | None:
+    """The lowest --far that `export` accepts for a run on this split."""
+    attempts = impostor_attempts(shards.index[shards.rows_of(shards.people_of(split, split.watched))])
+    return lowest_far(attempts) if shards.kind == "rois" and attempts > 1 else None
 
 
 def _left_out(shards: Shards) -> list[str]:

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from palm_lightning.data.augment.crops import resize
+from palm_lightning.data.pairs import impostor_attempts, lowest_far, pair_counts
 from palm_lightning.deploy.bundle import TEMPLATES_PER_PALM, Bundle
 from palm_lightning.errors import InputError
 from palm_lightning.evaluation.bench import Bench
 from palm_lightning.evaluation.comparison import Pairs
 from palm_lightning.evaluation.context import context_of
-from palm_lightning.evaluation.intervals import intervals
+from palm_lightning.evaluation.intervals import intervals, tail_per_decade
 from palm_lightning.evaluation.rates import allowed_accepts
 from palm_lightning.evaluation.scores import ScoreRecord
 from palm_lightning.files import read_json
@@ -42,17 +43,14 @@ class BundleMatcher(Matcher):
 
 
 def require_support(bench: Bench, far: float) -> None:
-    """An impostor attempt is one image against another person's palm."""
-    index = bench.shards.index[bench.rows(bench.part)]
-    palm_owners = index["person"][np.unique(index["palm"], return_index=True)[1]]
-    attempts = int((len(palm_owners) - np.bincount(palm_owners)[index["person"]]).sum())
-    if not attempts or len(palm_owners) == len(index):
+    entries = bench.shards.index[bench.rows(bench.part)]
+    attempts = impostor_attempts(entries)
+    if not attempts or not pair_counts(entries["palm"])[0]:
         raise InputError("Calibration needs at least two people, and a palm with two images.")
     if not allowed_accepts(far, attempts):
-        lowest = float(f"{1.05 / attempts:.1e}")
         raise InputError(
-            f"The {len(np.unique(palm_owners))} people to calibrate on give {attempts:,} impostor attempts, which "
-            f"can't support FAR {far:g}. They can support --far {lowest:g}. For less, add people."
+            f"The {len(np.unique(entries['person']))} people to calibrate on give {attempts:,} impostor attempts, which"
+            f" can't support FAR {far:g}. They can support --far {lowest_far(attempts):g}. For less, add people."
         )
 
 
@@ -67,8 +65,7 @@ def calibrate(matcher: BundleMatcher, bench: Bench, far: float) -> dict[str, Any
         [max(safe_ends[str(level)][1], record.threshold(level) or -np.inf) for level in fars]
     )
     # Past the measured scores the tail is taken to fall exponentially, which is slower than a Gaussian's.
-    tail = record.impostors.scores[: max(2, record.impostor_count // 100)].astype(float)
-    per_decade = float((tail - tail[-1]).mean() * np.log(10))
+    per_decade = tail_per_decade(record.impostors.scores[: max(2, record.impostor_count // 100)])
     return {
         "far": far,
         "threshold": float(thresholds[0]),

@@ -127,7 +127,7 @@ def _validation_bench(checkpoint: Checkpoint, folder: Path | None) -> Bench:
     if shards.manifest["source_digest"] != record["data"]["source_digest"]:
         raise InputError(f"{shards.folder} holds other data than the run's. Give the run's own shards as --data.")
     split = Split.of(record["config"]["data"])
-    return Bench(shards, split, "val" if shards.people_of(split, "val") else "test")
+    return Bench(shards, split, split.watched)
 
 
 def _example_photo() -> torch.Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor
 from palm_lightning.errors import InputError
 from palm_lightning.evaluation.rates import error_rates
 
-TILE = 1024
+TILE, _STRIP = 1024, 128
 CACHE_BYTES = 256 * 2**20  # a small test is scored once, however many measures read it
 
 Score = Callable[[Tensor, Tensor], Tensor]
@@ -95,14 +95,17 @@ class Comparison:
     def _tile(self, rows: slice, columns: slice) -> Tile:
         if tile := self._cache.get((rows.start, columns.start)):
             return tile
+        diagonal = self.all_pairs and rows == columns
         with torch.no_grad(), torch.autocast(self.probes.device.type, enabled=False):
-            block = self.score(self.probes[rows], self.gallery[columns]).float().contiguous()
+            probes = self.probes[rows]
+            block = self._upper_half(probes) if diagonal else self.score(probes, self.gallery[columns])
+            block = block.float().contiguous()
         if not block.sum().isfinite():
             raise InputError("The matcher gave scores that are not finite. If it was trained, lower its learning rate.")
         scores, genuine = block.cpu().numpy(), Pairs.join([])
         if self._may_match(rows, columns):
             same = self.probe_palms[rows, None] == self.gallery_palms[columns]
-            if self.all_pairs and rows == columns:
+            if diagonal:
                 counted_elsewhere = np.tri(len(scores), dtype=bool)
                 scores[counted_elsewhere], same[counted_elsewhere] = -np.inf, False
             genuine = _pairs(scores, np.flatnonzero(same), rows, columns)
@@ -111,6 +114,13 @@ class Comparison:
         if (len(self._cache) + 1) * 4 * TILE**2 <= CACHE_BYTES:
             self._cache[rows.start, columns.start] = tile
         return tile
+
+    def _upper_half(self, probes: Tensor) -> Tensor:
+        """In strips, which leave out most of the pairs below the diagonal."""
+        block = torch.zeros(len(probes), len(probes), device=probes.device)
+        for start in range(0, len(probes), _STRIP):
+            block[start : start + _STRIP, start:] = self.score(probes[start : start + _STRIP], probes[start:])
+        return block
 
 
 def rates_of(comparison: Comparison) -> dict[str, Any]:

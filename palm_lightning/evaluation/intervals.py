@@ -73,12 +73,16 @@ def intervals(record: ScoreRecord, fars: dict[str, float] = FARS, ranks: np.ndar
     return result
 
 
+def tail_per_decade(falling: np.ndarray, weights: np.ndarray | None = None) -> float:
+    """The rise in score that cuts the FAR tenfold, if these highest scores fall off exponentially."""
+    return float(np.average(falling.astype(float) - falling[-1], weights=weights) * np.log(10))
+
+
 def _along_tail(falling: np.ndarray, weights: np.ndarray, far: np.ndarray, target: float) -> float:
     """The score at FAR `target`, if the highest 1% of the scores fall off exponentially."""
     start = max(0.01, target)
     count = int(np.searchsorted(far, start, side="right"))
-    excess = np.average(falling[:count] - falling[count - 1], weights=weights[:count])
-    return float(falling[count - 1] + excess * np.log(start / target))
+    return float(falling[count - 1] + tail_per_decade(falling[:count], weights[:count]) * np.log10(start / target))
 
 
 def _thin(weights: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,10 @@
 """Locators by the names that users give them."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from palm_lightning.data.prepare import Source
 from palm_lightning.errors import InputError
 from palm_lightning.interfaces import Locator
 from palm_lightning.locators.asm import AsmLocator, Boxes
@@ -9,6 +12,13 @@ from palm_lightning.locators.detector import DetectorLocator
 from palm_lightning.locators.labels import LabelLocator
 from palm_lightning.locators.silhouette import SilhouetteLocator
 from palm_lightning.runs import find_class, looks_like_class_path
+
+
+def with_locators(source: Source, name: str | None, boxes: list[float] | None = None) -> Source:
+    """The source with the locator that cuts its ROIs, or else with one that checks that they are ROIs."""
+    if name:
+        return replace(source, locator=locator_named(name, boxes))
+    return replace(source, load_detector=partial(DetectorLocator, "starter"))
 
 
 def locator_named(name: str, boxes: list[float] | None = None) -> Locator:

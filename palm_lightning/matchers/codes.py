@@ -10,6 +10,7 @@ from palm_lightning.errors import InputError
 from palm_lightning.interfaces import Matcher
 from palm_lightning.matchers import kernels
 from palm_lightning.networks.filters import gabor_bank, ordinal_bank, responses
+from palm_lightning.networks.layers import eager_on_cpu
 
 SIZE, STRIDE = 128, 4
 CELLS = SIZE // STRIDE
@@ -40,7 +41,7 @@ class DirectionCode(Matcher):
         return self.bits(responses(rois, self.filters, SIZE, STRIDE)).to(torch.int8) * 2 - 1
 
     def score(self, probes: Tensor, gallery: Tensor) -> Tensor:
-        if kernels.runs_on(probes):
+        if eager_on_cpu(probes):
             return kernels.best_agreement(probes, gallery, self.reach)
         return best_agreement(probes, gallery, self.reach)
 

@@ -9,6 +9,7 @@ from palm_lightning.errors import InputError
 from palm_lightning.interfaces import Matcher
 from palm_lightning.matchers import kernels
 from palm_lightning.networks.filters import gabor_bank, responses
+from palm_lightning.networks.layers import eager_on_cpu
 
 SIZE, BLOCK, DIRECTIONS = 64, 16, 12
 
@@ -57,7 +58,7 @@ class Ddbc(Matcher):
 
     def score(self, probes: Tensor, gallery: Tensor) -> Tensor:
         """1 − χ²/2, which runs from 0 to 1."""
-        return 1 - (kernels.chi_squared if kernels.runs_on(probes) else chi_squared)(probes, gallery) / 2
+        return 1 - (kernels.chi_squared if eager_on_cpu(probes) else chi_squared)(probes, gallery) / 2
 
 
 def chi_squared(probes: Tensor, gallery: Tensor) -> Tensor:

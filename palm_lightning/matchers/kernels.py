@@ -13,10 +13,6 @@ from torch import Tensor
 _BLOCK = 16  # rows that stay in cache while the gallery streams past
 
 
-def runs_on(templates: Tensor) -> bool:
-    return templates.device.type == "cpu" and not torch.compiler.is_compiling()
-
-
 def chi_squared(probes: Tensor, gallery: Tensor) -> Tensor:
     return _by_rows(_chi_squared, probes.contiguous().numpy(), gallery.contiguous().numpy())
 

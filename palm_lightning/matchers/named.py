@@ -10,6 +10,7 @@ from palm_lightning.errors import InputError
 from palm_lightning.interfaces import Matcher
 from palm_lightning.matchers.codes import Bocv, CompCode, OrdinalCode
 from palm_lightning.matchers.ddbc import Ddbc
+from palm_lightning.networks import Backbone
 from palm_lightning.runs import Checkpoint, find_class, looks_like_class_path, save_checkpoint
 
 CLASSICAL: dict[str, type[Matcher]] = {"bocv": Bocv, "compcode": CompCode, "ordinal": OrdinalCode, "ddbc": Ddbc}
@@ -54,8 +55,6 @@ def trained_matcher(source: Checkpoint | Path | str) -> Matcher:
     checkpoint = (source if isinstance(source, Checkpoint) else Checkpoint(source)).require("verifier")
     backbones = []
     if "backbone" in checkpoint.record["config"]["model"]["init_args"]:
-        from palm_lightning.networks import Backbone  # timm takes seconds to import
-
         backbones.append(checkpoint.build("backbone", Backbone))  # type: ignore[type-abstract]
     matcher = checkpoint.build("matcher", Matcher, *backbones)  # type: ignore[type-abstract]
     checkpoint.load_into(matcher, "matcher.")

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from palm_lightning.interfaces import Matcher
 from palm_lightning.networks import Backbone
+from palm_lightning.networks.layers import eager_on_cpu
 
 
 class NetworkMatcher(Matcher):
@@ -22,4 +23,11 @@ class NetworkMatcher(Matcher):
         return templates
 
     def score(self, probes: Tensor, gallery: Tensor) -> Tensor:
-        return probes @ gallery.T
+        return dot_products(probes, gallery)
+
+
+def dot_products(first: Tensor, second: Tensor) -> Tensor:
+    if not eager_on_cpu(first):
+        return first @ second.T
+    # As a convolution it runs in oneDNN, which is twice as fast on AMD processors as the products' MKL.
+    return F.conv2d(first[None, None].permute(0, 3, 1, 2), second[:, :, None, None])[0, :, 0].T

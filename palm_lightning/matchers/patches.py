@@ -6,13 +6,14 @@ from torch import Tensor
 
 from palm_lightning.errors import InputError
 from palm_lightning.geometry import Roi
-from palm_lightning.matchers import kernels
 from palm_lightning.matchers.network import NetworkMatcher
 from palm_lightning.networks import Backbone, PatchNet
-from palm_lightning.networks.patches import CELLS, patch_agreement, patch_columns, split_output
+from palm_lightning.networks.layers import eager_on_cpu
+from palm_lightning.networks.patches import CELLS, PATCHES, patch_agreement, patches_of, split_output
 
 REACH = 4  # in cells: three for a quarter of the palm, and one more for each of its patches
 SHIFTS = 2 * REACH + 1
+_CPU_BLOCK, _GPU_BLOCK = (4, 128), (32, 1024)  # probes and gallery templates
 
 
 class PatchMatcher(NetworkMatcher):
@@ -48,33 +49,33 @@ class PatchMatcher(NetworkMatcher):
         return F.normalize(split_output(templates)[0].float())
 
     def score(self, probes: Tensor, gallery: Tensor) -> Tensor:
-        codes, columns = split_output(probes)[1].float() / 127**2, patch_columns(split_output(gallery)[1].float())
+        zoomed, codes = self._zoomed(split_output(probes)[1].float() / 127**2), split_output(gallery)[1].float()
         if torch.compiler.is_compiling():
-            agreement = self._agreement(codes, columns)
-        else:  # a probe at a time on a CPU, whose cache then holds all of its shifts
-            rows, blocks = (
-                1 if kernels.runs_on(probes) else 32,
-                [block.contiguous() for block in columns.split(1024, 2)],
-            )
-            strips = [torch.cat([self._agreement(part, block) for part in codes.split(rows)]) for block in blocks]
+            agreement = _agreement(zoomed, patches_of(codes))
+        else:  # in blocks, since a pair has thousands of shifts
+            rows, columns = _CPU_BLOCK if eager_on_cpu(probes) else _GPU_BLOCK
+            strips = [
+                torch.cat([_agreement(part, patches) for part in zoomed.split(rows)])
+                for patches in map(patches_of, codes.split(columns))
+            ]
             agreement = torch.cat(strips, dim=1)
         cosines = self.embedding(probes) @ self.embedding(gallery).T
         return (1 - self.embedding_weight) * agreement + self.embedding_weight * cosines
 
-    def _agreement(self, codes: Tensor, columns: Tensor) -> Tensor:
+    def _zoomed(self, codes: Tensor) -> Tensor:
+        """N×scales×32×32×6."""
         tall = (self.down @ codes.flatten(2)[:, None]).unflatten(3, (CELLS, -1))
-        zoomed = torch.einsum("sxw,nsywp->nsyxp", self.across, tall).flatten(0, 1)
-        return _best_shifts(patch_agreement(zoomed, columns, REACH)).unflatten(0, (-1, len(self.down))).amax(1)
+        return torch.einsum("sxw,nsywp->nsyxp", self.across, tall)
 
 
-def _best_shifts(volume: Tensor) -> Tensor:
-    """From 16×(probes·9·9)×gallery agreements to probes×gallery."""
-    patches = volume.reshape(-1, SHIFTS, SHIFTS, volume.shape[2])
+def _agreement(zoomed: Tensor, patches: Tensor) -> Tensor:
+    volume, count = patch_agreement(zoomed.flatten(0, 1), patches, REACH).flatten(3), patches.shape[1]
     for axis in (1, 1, 2, 2):  # each patch takes the best of the 3×3 shifts around its quarter's
-        length = patches.shape[axis] - 1
-        patches = torch.maximum(patches.narrow(axis, 0, length), patches.narrow(axis, 1, length))
-    quarters = patches.reshape(2, 2, -1).sum(1).reshape(4, 2, -1).sum(1)
-    return quarters.reshape(4, -1, (SHIFTS - 2) ** 2, volume.shape[2]).amax(2).sum(0) / 16
+        length = volume.shape[axis] - 1
+        volume = torch.maximum(volume.narrow(axis, 0, length), volume.narrow(axis, 1, length))
+    halves = torch.add(*volume.reshape(-1, 2, PATCHES * count).unbind(1))
+    quarters = torch.add(*halves.reshape(-1, 2, count).unbind(1))
+    return quarters.reshape(-1, zoomed.shape[1], (SHIFTS - 2) ** 2, 4, count).amax(2).sum(2).amax(1) / PATCHES**2
 
 
 def _zooming(scale: float, anchor: float) -> Tensor:

@@ -38,5 +38,8 @@ def responses(rois: Tensor, filters: Tensor, size: int, stride: int = 1) -> Tens
     """N×filters×(size/stride)² responses of the grey ROIs, whose edge pixels repeat outwards."""
     images = resize(grey(rois), size)
     images = images - images.mean((1, 2, 3), keepdim=True)  # changes nothing but the rounding
-    padded = F.pad(images, (RADIUS,) * 4, mode="replicate")
-    return F.conv2d(padded, filters[:, None].float(), stride=stride)
+    spare = -filters.shape[-1] % stride
+    padded = F.pad(images, (RADIUS, RADIUS + spare - stride + 1) * 2, mode="replicate")
+    filters = F.pad(filters[:, None].float(), (0, spare) * 2)
+    # A strided convolution, as a dense one over blocks of pixels. With one channel, its gradient is slow.
+    return F.conv2d(F.pixel_unshuffle(padded, stride), F.pixel_unshuffle(filters, stride))

@@ -35,6 +35,11 @@ def channels_last(images: Tensor) -> Tensor:
     return (images.clone if images.shape[1] == 1 else images.contiguous)(memory_format=torch.channels_last)
 
 
+def eager_on_cpu(values: Tensor) -> bool:
+    """Where a CPU kernel may stand in for the plain form, which GPUs run and which exports."""
+    return values.device.type == "cpu" and not torch.compiler.is_compiling()
+
+
 def standardise(images: Tensor) -> Tensor:
     """Zero mean and unit variance for each image, which removes exposure and contrast."""
     centred = images - images.mean((1, 2, 3), keepdim=True)

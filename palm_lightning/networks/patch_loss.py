@@ -7,7 +7,7 @@ from pytorch_metric_learning.losses import CosFaceLoss
 from torch import Tensor, nn
 
 from palm_lightning.networks.losses import apply_loss
-from palm_lightning.networks.patches import CELLS, CODE_SIZE, PLANES, patch_agreement, patch_columns, split_output
+from palm_lightning.networks.patches import CELLS, CODE_SIZE, PLANES, patch_agreement, patches_of, split_output
 
 _REACH = 3
 _MOST_REMEMBERED = 8192
@@ -35,8 +35,8 @@ class PatchLoss(nn.Module):
         slots = labels % len(self.owners)
         known = self.owners[slots] == labels
         # Without gradients through the shifts, which are most of the work.
-        volume = patch_agreement(self.memory[slots] / 127, patch_columns(codes), _REACH)
-        scores = volume.unflatten(1, (len(labels), -1)).max(2).values.mean(0)
+        volume = patch_agreement(self.memory[slots] / 127, patches_of(codes), _REACH)
+        scores = volume.flatten(1, 2).max(1).values.mean(1)
         impostor = known[:, None] & (labels[:, None] != labels)
         count = impostor.sum().clamp(min=1)
         mean = (scores * impostor).sum() / count

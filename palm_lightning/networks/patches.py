@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from palm_lightning.networks.filters import RADIUS, gabor_bank, responses
+from palm_lightning.networks.layers import eager_on_cpu
 from palm_lightning.networks.timm_backbone import TimmBackbone
 
 PLANES, CELLS, STRIDE = 6, 32, 4
@@ -65,8 +66,8 @@ def split_output(outputs: Tensor) -> tuple[Tensor, Tensor]:
     return outputs[:, :-CODE_SIZE], outputs[:, -CODE_SIZE:].unflatten(1, (CELLS, CELLS, PLANES))
 
 
-def patch_agreement(codes: Tensor, columns: Tensor, reach: int) -> Tensor:
-    """16×(N·S·S)×M: each patch of N codes, at each of S×S shifts, against `patch_columns` of M others.
+def patch_agreement(codes: Tensor, patches: Tensor, reach: int) -> Tensor:
+    """N×S×S×16×M: each patch of N codes, at each of S×S shifts, against the `patches_of` M others.
 
     A perfect match gives about 1.
     """
@@ -77,15 +78,31 @@ def patch_agreement(codes: Tensor, columns: Tensor, reach: int) -> Tensor:
     scale = (((cells >= reach) & (cells < CELLS + reach)).sum(-1, keepdim=True) * PATCH * PLANES).rsqrt()
     padded = F.pad(codes, (0, 0, reach, reach, reach, reach))
     across = padded.index_select(2, cells.flatten()).flatten(2).unflatten(2, (PATCHES, shifts, PATCH * PLANES)) * scale
-    across = across.permute(2, 0, 3, 1, 4).contiguous()  # patch column, sample, shift, row, values
-    volumes = []
-    for rows, down, others in zip(cells, scale, columns.split(PATCHES)):  # a row of patches at a time
-        shifted = across.index_select(3, rows.flatten()).reshape(PATCHES, -1, PATCH * PATCH * PLANES)
-        volumes.append(((shifted @ others).unflatten(1, (-1, shifts)) * down).flatten(1, 2))
-    return torch.cat(volumes)
+    volume = (
+        _slide_by_convolution(across, patches) if eager_on_cpu(codes) else _slide_by_product(across, patches, cells)
+    )
+    return volume * scale.repeat_interleave(PATCHES, 0).transpose(0, 1)[:, None]
 
 
-def patch_columns(codes: Tensor) -> Tensor:
-    """16×384×N."""
+def _slide_by_product(across: Tensor, patches: Tensor, cells: Tensor) -> Tensor:
+    """From the N×rows×4×S×48 shifts across, adds the shifts down. `cells` are the rows that each one reads."""
+    across, shifts = across.permute(2, 0, 3, 1, 4).contiguous(), across.shape[3]
+    volumes = [
+        across.index_select(3, rows.flatten()).reshape(PATCHES, -1, patches.shape[2]) @ others.mT
+        for rows, others in zip(cells, patches.split(PATCHES))  # a row of patches at a time
+    ]
+    return torch.cat(volumes).unflatten(1, (-1, shifts, shifts)).permute(1, 3, 2, 0, 4)
+
+
+def _slide_by_convolution(across: Tensor, patches: Tensor) -> Tensor:
+    """The same, with the patches as filters. That copies less, but phones' runtimes need filters to be constant."""
+    windows = across.unfold(1, PATCH + across.shape[3] - 1, PATCH).permute(0, 5, 3, 1, 2, 4).flatten(3)
+    filters = patches.reshape(-1, PATCH, 1, PATCH * PLANES)
+    volume = F.conv2d(windows.permute(0, 3, 1, 2), filters.permute(0, 3, 1, 2), groups=len(patches))
+    return volume.permute(0, 2, 3, 1).unflatten(3, (len(patches), -1))
+
+
+def patches_of(codes: Tensor) -> Tensor:
+    """16×N×384."""
     patches = codes.unflatten(2, (PATCHES, PATCH)).unflatten(1, (PATCHES, PATCH))
-    return patches.permute(1, 3, 2, 4, 5, 0).flatten(2, 4).flatten(0, 1)
+    return patches.permute(1, 3, 0, 2, 4, 5).flatten(3).flatten(0, 1)

@@ -72,7 +72,7 @@ class RunCheckpoints(Checkpoint):
             self._save_if_due(trainer, pl_module, due=time.monotonic() - self.saved_at >= self.seconds)
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if trainer.state.fn != "fit" or trainer.sanity_checking or pl_module.data.watched != "val":
+        if trainer.state.fn != "fit" or trainer.sanity_checking or pl_module.data.split.watched != "val":
             return
         assert self.measuring.merit is not None
         merit = [float(value) for value in self.measuring.merit]

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from palm_lightning.errors import InputError
+from palm_lightning.training.config_faults import require_well_formed
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the configs inside the package; a checkout holds them beside it.
@@ -18,6 +19,7 @@ def find_config(name: str) -> Path:
     bare = name.removeprefix("configs/").removesuffix(".yaml")
     for path in (Path(name), SHIPPED / f"{bare}.yaml"):
         if path.is_file():
+            require_well_formed(path)
             return path
     shipped = ", ".join(sorted(path.stem for path in SHIPPED.glob("*.yaml")))
     raise InputError(f"There is no config {name}. Give a YAML file, or one of: {shipped}.")

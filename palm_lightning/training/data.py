@@ -8,6 +8,7 @@ import numpy as np
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
+from palm_lightning.data.pairs import pair_counts
 from palm_lightning.data.people import merge_people, record_people
 from palm_lightning.data.prepare import Source, prepare
 from palm_lightning.data.sharding import SHARD_SAMPLES
@@ -23,10 +24,9 @@ from palm_lightning.data.stream import (
     each_once,
     unwrap,
 )
-from palm_lightning.data.summary import pair_counts
 from palm_lightning.errors import InputError
 from palm_lightning.geometry import Roi
-from palm_lightning.locators.named import locator_named
+from palm_lightning.locators.named import with_locators
 from palm_lightning.training.tuning import default_workers
 
 
@@ -75,7 +75,9 @@ class PalmData(LightningDataModule):
         super().__init__()
         if batch_size < 2 or shard_samples < 1 or (num_workers or 0) < 0:
             raise InputError("batch_size must be at least 2, shard_samples at least 1 and num_workers at least 0.")
-        self.layout, self.source, self.folder, self.locator, self.roi = layout, source, shards, locator, roi
+        self.layout, self.locator, self.roi = layout, locator, roi
+        # Forward slashes work everywhere, and a config may have been edited on Windows.
+        self.source, self.folder = (path and path.replace("\\", "/") for path in (source, shards))
         self.split = Split(fold, test_share, val_share, train_subjects, val_subjects, test_subjects)
         self.generated, self.generated_per_epoch = generated, generated_per_epoch
         self.batch_size, self.image_size = batch_size, image_size
@@ -87,7 +89,7 @@ class PalmData(LightningDataModule):
         """Find or build the shards. Every rank calls it before the ranks join, so none waits on a timeout."""
         self.shards = self._main_shards(kind).require(kind)
         self.people = self.split.assign(self.shards.subjects)
-        for split in ("train", self.watched, "test") if training else ("test",):
+        for split in ("train", self.split.watched, "test") if training else ("test",):
             self._require_enough(split)
         self.portions = [Portion(self.shards, self.rows("train"))]
         if self.generated and training:
@@ -99,19 +101,11 @@ class PalmData(LightningDataModule):
         ready = self.folder is not None and (Path(self.folder) / MANIFEST).exists()
         if self.source is None and self.folder is None:
             raise InputError("Give the data set's folder as --data.source, or prepared shards as --data.shards.")
-        source = Source(self.layout, self.source or "", kind, None, self.roi, self.shard_samples)
+        source = Source(self.layout, self.source or "", kind, self.roi, self.shard_samples)
         if self.folder and (self.source is None or (ready and (source.generated or not Path(self.source).exists()))):
             return Shards(self.folder)
-        if self.locator:
-            source = Source(
-                self.layout, source.location, kind, locator_named(self.locator), self.roi, self.shard_samples
-            )
+        source = with_locators(source, self.locator)
         return prepare(source, Path(self.folder or source.default_folder()), replace_others=False)[0]
-
-    @property
-    def watched(self) -> str:
-        """The split that is measured after each epoch."""
-        return "val" if self.split.val_share or self.split.val_subjects else "test"
 
     def rows(self, split: str) -> np.ndarray:
         return self.shards.rows_of(self.people[split], anonymous=split == "train" and self.shards.kind == "photos")
@@ -155,7 +149,7 @@ class PalmData(LightningDataModule):
         return self._loader(Decoder([portion.shards for portion in self.portions], self.image_size), order)
 
     def val_dataloader(self) -> DataLoader:
-        return self._each_once(self.watched)
+        return self._each_once(self.split.watched)
 
     def test_dataloader(self) -> DataLoader:
         return self._each_once("test")

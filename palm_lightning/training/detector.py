@@ -32,15 +32,12 @@ class Detector(PalmModule):
     def network(self) -> DetectorNetwork:
         return self.finder.network
 
-    def augmented_forward(self, batch: Batch) -> tuple[Any, Tensor]:
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         draws = Draws(batch["draws"])
         with self.full_precision():
             views, gaps = self.views(batch["images"], batch["size"], batch["gaps"], self.network.size, draws)
             views = self.network.fit_input(self.augment(views, draws))
-        return self.network(views), gaps
-
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        outputs, gaps = self.step_forward(batch)
+        outputs = self.run_network(views)
         with self.full_precision():
             return self.network.loss(outputs, gaps)
 

@@ -36,6 +36,7 @@ def fold_runs(out: Path) -> list[Run]:
 
 def run_folds(config: Path, overrides: list[str], out: Path) -> None:
     """Each unfinished fold trains in its own process, and continues where it stopped."""
+    out.mkdir(parents=True, exist_ok=True)
     for fold, run in enumerate(fold_runs(out), 1):
         arguments = [
             f"--config={config}",

@@ -58,7 +58,7 @@ class Measuring(Callback):
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.sanity_checking:
             return
-        split, final = pl_module.data.watched, trainer.state.fn != "fit"
+        split, final = pl_module.data.split.watched, trainer.state.fn != "fit"
         self._finish(trainer, pl_module, split, final)
         if not final:  # the prefix says so when a run with no validation set watches its test people
             self._log(trainer, pl_module, split, "val" if split == "val" else "test_people")
@@ -79,7 +79,7 @@ class Measuring(Callback):
             self.latest |= context | {
                 "split": split,
                 "images": len(rows),
-                "no_validation_set": module.data.watched != "val",
+                "no_validation_set": module.data.split.watched != "val",
             }
             if trainer.is_global_zero:
                 write_json(self.results.metrics if split == "test" else self.results.val_metrics, self.latest)

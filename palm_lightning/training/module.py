@@ -8,18 +8,16 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from palm_lightning.data.augment import Augmentation, Draws
 from palm_lightning.data.people import merge_people
 from palm_lightning.data.stream import Batch
 from palm_lightning.errors import InputError
 from palm_lightning.networks.base import Network
-from palm_lightning.networks.layers import dry_run
 from palm_lightning.runs import FORMAT, RECORD, Checkpoint
 from palm_lightning.training.data import PalmData
 from palm_lightning.training.schedules import Cosine, Schedule
-from palm_lightning.training.tuning import avoid_slow_cpu_kernels, compiling_pays
+from palm_lightning.training.tuning import avoid_slow_cpu_kernels
 
 OptimizerFactory = Callable[[Iterable], torch.optim.Optimizer]
 
@@ -31,7 +29,7 @@ class PalmModule(LightningModule):
         optimizer: Any of torch's, by name or class path.
         schedule: The learning rate's course. By default a cosine with warm-up.
         init_from: A run whose weights start this one. The identities may all be new.
-        compile: Compile the network and the augmentation. By default on a CPU, in a run long enough to gain.
+        compile: Compile the network, which takes a minute or two.
     """
 
     kind: ClassVar[str]
@@ -59,10 +57,6 @@ class PalmModule(LightningModule):
     @property
     def data(self) -> PalmData:
         return self.trainer.datamodule  # type: ignore[attr-defined]
-
-    def augmented_forward(self, batch: Batch) -> Any:
-        """From a decoded batch to the network's outputs: the part of a step that compiles."""
-        raise NotImplementedError
 
     def augment(self, images: Tensor, draws: Draws) -> Tensor:
         for augmentation in self.augmentations:
@@ -101,20 +95,16 @@ class PalmModule(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
     def on_train_start(self) -> None:
-        on_gpu, wanted = self.device.type == "cuda", self.wants_compiling
+        on_gpu = self.device.type == "cuda"
         if not on_gpu:
             avoid_slow_cpu_kernels(self.network)
-        if wanted is None:
-            with FlopCounterMode(display=False) as counter:
-                dry_run(self.network, self.network.channels, self.network.size)
-            step = counter.get_total_flops() / 2 * self.data.batch_size / self.trainer.world_size
-            wanted = compiling_pays(on_gpu, int(self.trainer.estimated_stepping_batches), step)
-        self.step_forward = self.augmented_forward
-        if wanted:
+        # The network alone: compiled, the augmentation is several times slower.
+        self.run_network: Callable[[Tensor], Any] = self.network.__call__
+        if self.wants_compiling:
             # CUDA graphs remove the launch cost of many small kernels, but reuse their gradients' memory.
             graphs = on_gpu and self.trainer.world_size == 1 and self.trainer.accumulate_grad_batches == 1
-            self.step_forward = torch.compile(
-                self.augmented_forward, dynamic=False, mode="reduce-overhead" if graphs else None
+            self.run_network = torch.compile(
+                self.run_network, dynamic=False, mode="reduce-overhead" if graphs else None
             )
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:

@@ -31,7 +31,12 @@ FREE_TO_CHANGE = (
 
 
 def config_differences(earlier: dict[str, Any], later: dict[str, Any]) -> list[str]:
-    before, now = dict(flatten(earlier)), dict(flatten(later))
+    # An option that only one version of Lightning has is no change by the user.
+    shared = earlier["trainer"].keys() & later["trainer"].keys()
+    before, now = (
+        dict(flatten(config | {"trainer": {key: config["trainer"][key] for key in shared}}))
+        for config in (earlier, later)
+    )
     return [
         f"  {key}: {before.get(key)!r} → {now.get(key)!r}"
         for key in sorted(before.keys() | now.keys())

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -20,7 +19,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from palm_lightning.data.splits import Split
-from palm_lightning.data.summary import summarise
+from palm_lightning.data.summary import summarise, supported_far
 from palm_lightning.errors import InputError
 from palm_lightning.files import replacing, write_text
 from palm_lightning.runs import Checkpoint, Run
@@ -31,30 +30,19 @@ from palm_lightning.training.data import PalmData
 from palm_lightning.training.detection import DetectionMeasuring
 from palm_lightning.training.loggers import History, WandbOptions, wandb_logger, wandb_mode
 from palm_lightning.training.module import PalmModule
+from palm_lightning.training.parser import Parser
 from palm_lightning.training.progress import Progress
 from palm_lightning.training.quiet import quiet_libraries
 from palm_lightning.training.resume import require_same_run
 from palm_lightning.training.summary import run_summary
-from palm_lightning.training.tuning import default_precision, keep_freed_memory
+from palm_lightning.training.tuning import default_precision
 from palm_lightning.training.verification import VerificationMeasuring
 
 _HEADER = "# The full config of this palm_lightning run.\n"
-# jsonargparse explains a wrong value by listing every type that it tried.
-_UNION_NOISE = re.compile(
-    r"Does not validate against|Subtypes:|Errors:|Given value|- Expected a (<class 'NoneType|path)"
-)
 
 
 def _measured_model(config: dict[str, Any]) -> list[Any]:
     return [config["model"]["init_args"].get(part) for part in ("backbone", "matcher", "network")]
-
-
-class _Parser(LightningArgumentParser):
-    def error(self, message: str, ex: Exception | None = None) -> Any:
-        if not self.exit_on_error:  # jsonargparse is trying the alternatives of a type
-            super().error(message, ex)
-        causes = [line for line in message.splitlines() if not _UNION_NOISE.match(line.strip())]
-        raise InputError("\n".join([*causes, f"See `{self.prog} --help`."]))
 
 
 class PalmCLI(LightningCLI):
@@ -75,8 +63,13 @@ class PalmCLI(LightningCLI):
             run=False,
             seed_everything_default=0,
             trainer_defaults={"num_sanity_val_steps": 0, "sync_batchnorm": True, "enable_model_summary": False},
-            parser_class=_Parser,
-            parser_kwargs={"prog": f"palm-lightning {command}", "parser_mode": "palm_yaml", "dump_header": None},
+            parser_class=Parser,
+            parser_kwargs={
+                "prog": f"palm-lightning {command}",
+                "parser_mode": "palm_yaml",
+                "dump_header": None,
+                "arguments": arguments,
+            },
             save_config_callback=None,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
@@ -198,7 +191,6 @@ class PalmCLI(LightningCLI):
         print(f"Wrote {', '.join(arrays)} of {len(order):,} test images to {path}.")
 
     def _open_data(self) -> None:
-        keep_freed_memory()
         data = self.datamodule
         data.seed = self.config.seed_everything
         data.open(self.model.data_kind, training=self.command == "fit")
@@ -240,7 +232,7 @@ class PalmCLI(LightningCLI):
     def _test_chosen(self) -> None:
         trainer, model, data = self.trainer, self.model, self.datamodule
         model.restore(Checkpoint(self.run.folder))
-        if data.watched == "val" and trainer.limit_val_batches:
+        if data.split.watched == "val" and trainer.limit_val_batches:
             trainer.validate(model, datamodule=data, verbose=False)
         if trainer.limit_test_batches:
             trainer.test(model, datamodule=data, verbose=False)
@@ -262,7 +254,8 @@ class PalmCLI(LightningCLI):
 
     def _print_summary(self) -> None:
         if self.trainer.is_global_zero:
-            print(run_summary(self.measuring.results, self.measuring.latest, self.config.published), flush=True)
+            far = supported_far(self.datamodule.shards, self.datamodule.split)
+            print(run_summary(self.measuring.results, self.measuring.latest, self.config.published, far), flush=True)
 
     def _stop(self, requeue: bool) -> None:
         self.trainer.print(f"Saved at step {self.trainer.global_step}. The same command continues the run.", flush=True)

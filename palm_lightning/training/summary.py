@@ -10,7 +10,7 @@ from palm_lightning.runs import Run
 from palm_lightning.training.published import PUBLISHED
 
 
-def run_summary(run: Run, metrics: dict[str, Any], published: str | None) -> str:
+def run_summary(run: Run, metrics: dict[str, Any], published: str | None, lowest_far: float | None) -> str:
     is_verifier, paper = "eer" in metrics, PUBLISHED.get(published or "")
     rows = _verifier_rows(metrics) if is_verifier else _detector_rows(metrics)
     if paper:
@@ -22,6 +22,8 @@ def run_summary(run: Run, metrics: dict[str, Any], published: str | None) -> str
     folder = shlex.quote(str(run.folder))
     if is_verifier:
         lines += [_threshold(run, metrics), f"Next: palm-lightning threshold {folder}"]
+        if lowest_far:
+            lines.append(f"To ship it: palm-lightning export {folder} --far {max(1e-4, lowest_far):g} --out bundle")
     else:
         lines.append(f"Next: palm-lightning locate {folder} PHOTO --out located")
     return "\n".join(lines)

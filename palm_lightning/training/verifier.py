@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from palm_lightning.data.augment import Draws
+from palm_lightning.data.augment.colour import grey
 from palm_lightning.data.augment.crops import mirror
 from palm_lightning.data.stream import Batch
 from palm_lightning.matchers.network import NetworkMatcher
@@ -57,18 +58,17 @@ class Verifier(PalmModule):
                 self.loss_name, self.loss_args, self.class_count * (1 + self.mirror_identities), width
             )
 
-    def augmented_forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         draws, labels = Draws(batch["draws"]), self.classes[batch["set"], batch["palm"]]
         with self.full_precision():
-            rois = batch["images"].contiguous()
+            rois = batch["images"].contiguous() / 255
+            if self.network.channels == 1 and all(step.ignores_colour for step in self.augmentations):
+                rois = grey(rois)  # a third of the work
             if self.mirror_identities:
                 mirrored = draws.chance(0.5)
                 rois, labels = mirror(rois, mirrored), labels + self.class_count * mirrored
-            rois = self.network.fit_input(self.augment(rois / 255, draws))
-        return self.network(rois).float(), labels
-
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        embeddings, labels = self.step_forward(batch)
+            rois = self.network.fit_input(self.augment(rois, draws))
+        embeddings = self.run_network(rois).float()
         with self.full_precision():  # in bfloat16 the loss would round its class weights for good
             return apply_loss(self.loss, embeddings, labels)
 

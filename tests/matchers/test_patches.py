@@ -8,10 +8,9 @@ import torch.nn.functional as F
 
 from palm_lightning.data.augment import Bend, Draws
 from palm_lightning.data.synthetic.palms import render_palm
-from palm_lightning.matchers import kernels
 from palm_lightning.matchers.codes import Bocv
 from palm_lightning.matchers.patches import PatchMatcher
-from palm_lightning.networks import PatchNet
+from palm_lightning.networks import PatchNet, patches
 from palm_lightning.networks.patch_loss import PatchLoss
 
 ROIS = (
@@ -57,7 +56,7 @@ def zoomed(codes, scale):
 
 @pytest.mark.parametrize("blocked", [True, False])
 def test_the_score_equals_its_definition(network, monkeypatch, blocked):
-    monkeypatch.setattr(kernels, "runs_on", lambda _: blocked)
+    monkeypatch.setattr(patches, "eager_on_cpu", lambda _: blocked)
     matcher = PatchMatcher(network, zoom=1.2, embedding_weight=0.25)
     templates = matcher.encode(ROIS[[0, 1, 2, 3, 4, 12]])
     scores, codes = (matcher.score(templates, templates[:2]), templates[:, 512:].view(6, 32, 32, 6).numpy() / 127)

@@ -31,7 +31,7 @@ class Bend(Augmentation):
         flex: Local movement, as a share of the side.
     """
 
-    moves_pixels = True
+    moves_pixels = ignores_colour = True
 
     def __init__(
         self,
@@ -61,6 +61,8 @@ class Bend(Augmentation):
 class Shading(Augmentation):
     """Uneven light: a smooth gain of up to exp(±`strength`), with `cells` changes across the image."""
 
+    ignores_colour = True
+
     def __init__(self, strength: float = 0.3, cells: int = 3) -> None:
         super().__init__()
         self.strength, self.cells = strength, cells
@@ -72,6 +74,8 @@ class Shading(Augmentation):
 
 class Defocus(Augmentation):
     """Gaussian blur of up to `sigma` pixels, in a share `p` of the samples."""
+
+    ignores_colour = True
 
     def __init__(self, sigma: float = 1.2, p: float = 0.5) -> None:
         super().__init__()

@@ -75,6 +75,7 @@ class RandomGrayscale(Augmentation):
 class GaussianNoise(Augmentation):
     """`mean` and `variance` are on the 0–255 scale. With `varied`, each sample's σ is up to that."""
 
+    ignores_colour = True
     table: Tensor
     _STARTS = 2**20
 

@@ -43,7 +43,7 @@ def affine(images: Tensor, degrees: Tensor, shift: Tensor, scale: Tensor, shear:
 
 
 class Resize(Augmentation):
-    moves_pixels = True
+    moves_pixels = ignores_colour = True
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -62,7 +62,7 @@ class RandomCrop(Resize):
 class RandomResizedCrop(Augmentation):
     """A crop of `scale` times the area. As in torchvision, ten draws may fail to fit; then all is kept."""
 
-    moves_pixels = True
+    moves_pixels = ignores_colour = True
 
     def __init__(self, scale: tuple[float, float], ratio: tuple[float, float], size: int = 224) -> None:
         super().__init__()
@@ -84,7 +84,7 @@ class RandomResizedCrop(Augmentation):
 class RandomAffine(Augmentation):
     """With bilinear interpolation. `degrees`, `translate` and `shear` reach that far either way."""
 
-    moves_pixels = True
+    moves_pixels = ignores_colour = True
 
     def __init__(
         self, degrees: float, translate: float = 0.0, scale: tuple[float, float] = (1, 1), shear: float = 0.0
@@ -98,7 +98,7 @@ class RandomAffine(Augmentation):
 
 
 class RandomHorizontalFlip(Augmentation):
-    moves_pixels = True
+    moves_pixels = ignores_colour = True
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__()

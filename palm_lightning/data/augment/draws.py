@@ -13,8 +13,7 @@ DRAWS_PER_SAMPLE = 512
 class Draws:
     """Hands out the uniform numbers that the stream sent with each sample.
 
-    They depend on the sample's place in the epoch, not on its rank, and they make augmentation a
-    pure function that compiles whole.
+    They depend on the sample's place in the epoch, not on its rank, so a resumed run repeats them.
     """
 
     def __init__(self, pool: Tensor) -> None:
@@ -39,6 +38,8 @@ class Augmentation(nn.Module, ABC):
 
     #: Whether pixels change place. A detector's labels wouldn't follow them.
     moves_pixels = False
+    #: Whether it may be given grey images in place of colour ones that a network would turn grey anyway.
+    ignores_colour = False
 
     @abstractmethod
     def forward(self, images: Tensor, draws: Draws) -> Tensor: ...

@@ -18,14 +18,17 @@ LABEL_COLUMNS = ["image", "subject", "side", "session", *(f"p{n}_{axis}" for n i
 
 
 class FolderReader(Reader):
-    """`person/left|right/…`, or a folder per palm. A folder below a palm's is its session."""
+    """`person/left|right/…`, or a folder per palm or person. A folder below a palm's is its session."""
 
     def read(self, source: str) -> Listing:
-        paths = [name.split("/") for name in filter(is_image, visible_files(Path(source)))]
+        files = visible_files(Path(source))
+        paths = [name.split("/") for name in files if is_image(name)]
+        others = [name for name in files if not is_image(name)]
+        notes = [f"Files that aren't in a known image format: {len(others):,}, such as {name}." for name in others[:1]]
         if not paths:
-            raise InputError(f"{source} holds no images. Lay them out as person/left/… and person/right/….")
+            raise InputError(" ".join([f"{source} holds no images. Give it a folder for each person.", *notes]))
         skip = _wrapping_depth(paths)
-        return Listing([sample_in_folders("/".join(parts), parts[skip:-1]) for parts in paths])
+        return Listing([sample_in_folders("/".join(parts), parts[skip:-1]) for parts in paths], notes=notes)
 
 
 def _wrapping_depth(paths: list[list[str]]) -> int:
@@ -65,15 +68,19 @@ class CsvReader(Reader):
             raise InputError(f"{source} holds no {LABELS}. Its columns are {', '.join(LABEL_COLUMNS)}.")
         # Windows and macOS find a file whatever its letter case, so tables made there may differ in it.
         spellings = {_folded(name): name for name in files} | {name: name for name in files}
+        wrapping = posixpath.commonpath([posixpath.dirname(table) for table in tables])
         samples: dict[str, Sample] = {}
         for table in tables:
-            folder = posixpath.dirname(table)
+            folder, subjects = posixpath.dirname(table), dict[str, str]()
             for row in read_table(root / table, ["image"]):
                 name = posixpath.normpath(posixpath.join(folder, row.text("image").replace("\\", "/")))
                 name = spellings.get(name) or spellings.get(_folded(name), name)
                 if not row.text("image") or name in samples:
                     raise row.error(f"{name} is listed twice" if row.text("image") else "the image is empty")
-                samples[name] = _sample(name, row, folder if len(tables) > 1 else "")
+                subject = row.text("subject")
+                if (earlier := subjects.setdefault(_folded(subject), subject)) != subject:
+                    raise row.error(f"subject {subject} was {earlier} before; spell each person one way")
+                samples[name] = _sample(name, row, folder.removeprefix(wrapping).lstrip("/"))
         if not samples:
             raise InputError(f"{root / tables[0]} lists no images.")
         return Listing(list(samples.values()))

@@ -1,0 +1,38 @@
+"""LightningCLI's parser, with errors that are short and say where the mistake is."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.cli import LightningArgumentParser
+
+from palm_lightning.errors import InputError
+from palm_lightning.training.config_faults import place_of
+
+# jsonargparse explains a wrong value by listing every type that it tried.
+_UNION_NOISE = re.compile(
+    r"(- )?Does not validate against|Subtypes:|Errors:|Given value|- Expected a (<class 'NoneType|path)"
+)
+_NAMED_OPTION = re.compile(r"""(?:key|option) ['"](?:[\w.]*\.)?([^.'"]+)['"]""", re.IGNORECASE)
+
+
+class Parser(LightningArgumentParser):
+    def __init__(self, *args: Any, arguments: list[str] | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.arguments = arguments or []
+
+    def error(self, message: str, ex: Exception | None = None) -> Any:
+        if not self.exit_on_error:  # jsonargparse is trying the alternatives of a type
+            super().error(message, ex)
+        causes = "\n".join(line for line in message.splitlines() if not _UNION_NOISE.match(line.strip()))
+        place = self._place(_NAMED_OPTION.findall(message))
+        raise InputError(f"{f'{place}: ' if place else ''}{causes}\nSee `{self.prog} --help-all`.")
+
+    def _place(self, options: list[str]) -> str | None:
+        """Of the innermost option, unless the command line sets it too."""
+        if not options or any(argument.partition("=")[0].endswith(options[-1]) for argument in self.arguments):
+            return None
+        configs = [
+            argument.removeprefix("--config=") for argument in self.arguments if argument.startswith("--config=")
+        ]
+        return place_of(options[-1], list(map(Path, configs)))
