@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from benchmarks import commands, deploying, scoring, training
-from benchmarks.case import Case, Timing
+from benchmarks import commands, deploying, growth, scoring, training
+from benchmarks.case import MAXRSS_PER_MB, Case, Timing
 
 from palm_lightning.evaluation.wording import text_table
 from palm_lightning.files import write_json
@@ -33,7 +33,7 @@ def in_own_process(side: Callable[[Path], Timing], folder: Path) -> Timing:
 def _with_memory(side: Callable[[Path], Timing], folder: Path) -> Timing:
     timing = side(folder)
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    timing.peak_mb = timing.peak_mb or peak / (2**20 if sys.platform == "darwin" else 2**10)
+    timing.peak_mb = timing.peak_mb or peak / MAXRSS_PER_MB
     return timing
 
 
@@ -63,7 +63,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, metavar="FILE")
     parser.add_argument("--list", action="store_true", help="name the cases and stop")
     options = parser.parse_args()
-    everything = [*training.cases(), *scoring.cases(), *deploying.cases(), *commands.cases()]
+    everything = [case for group in (training, scoring, deploying, commands, growth) for case in group.cases()]
     cases = [case for case in everything if any(part in case.name for part in options.patterns or [""])]
     if options.list or not cases:
         parser.exit(0 if cases else 2, "".join(f"{case.name}\n" for case in cases or everything))

@@ -1,11 +1,14 @@
 """What a benchmark case is."""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+MAXRSS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
 
 
 @dataclass

@@ -1,12 +1,8 @@
-"""Whole commands: `prepare` on phone photos, start-up, and how each command grows with its job."""
+"""Whole commands: `prepare` on phone photos, and start-up."""
 
 import csv
 import itertools
-import os
-import shutil
-import subprocess
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -18,6 +14,7 @@ import torch
 from PIL import Image
 
 from benchmarks.case import Case, Timing, median_seconds
+from benchmarks.processes import PALM, command, median_run
 from palm_lightning.data.prepare import Source, prepare
 from palm_lightning.data.readers import CsvReader
 from palm_lightning.data.samples import Sample
@@ -85,57 +82,12 @@ def pool_preparing(folder: Path) -> Timing:
     return Timing(PHONE_PHOTOS / seconds, means[:8])
 
 
-def run(folder: Path, *arguments: object) -> Timing:
-    """One command's time and peak memory."""
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], cwd=folder, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{arguments} failed")
-    return Timing(time.perf_counter() - start, peak_mb=usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
-
-
-def command(folder: Path, *arguments: object) -> Timing:
-    return run(folder, "-m", "palm_lightning", *arguments)
-
-
-def median_run(arguments: tuple[str, ...], folder: Path) -> Timing:
-    return sorted((run(folder, *arguments) for _ in range(3)), key=lambda timing: timing.value)[1]
-
-
 def first_step(folder: Path) -> Timing:
     """Until the end of a run of one step, its checkpoint included."""
     fit = ["fit", "--config=quickstart", "--data.source=30x4"]
     command(folder, *fit, "--prepare_only")
     nothing_else = ["--trainer.max_steps=1", "--trainer.limit_val_batches=0", "--trainer.limit_test_batches=0"]
     return command(folder, *fit, *nothing_else, "--trainer.default_root_dir=first-step")
-
-
-def sized(name: str, scale: int, folder: Path) -> Timing:
-    """A command on a job of this many units. What it needs from other commands is made first, untimed."""
-    shards, run_folder = f"palms-{scale}", f"fit-{scale}"
-    fit = [
-        "--config=quickstart",
-        f"--data.shards={shards}",
-        "--trainer.max_epochs=2",
-        f"--trainer.default_root_dir={run_folder}",
-    ]
-    if name == "locate":
-        photos = labelled_photos(folder / f"photos-{scale}", 30 * scale, (480, 640))
-        return command(folder, "locate", "starter", *photos.glob("*.jpg"))
-    if name == "prepare" or not (folder / shards).exists():
-        shutil.rmtree(folder / shards, ignore_errors=True)
-        prepared = command(folder, "prepare", "synthetic", f"{100 * scale}x8", shards)
-    if name == "prepare":
-        return prepared
-    if name == "evaluate":
-        return command(folder, "evaluate", "bocv", f"--data={shards}", f"--out=evaluated-{scale}")
-    if name == "fit" or not (folder / run_folder).exists():
-        shutil.rmtree(folder / run_folder, ignore_errors=True)
-        fitted = command(folder, "fit", *fit)
-    if name == "fit":
-        return fitted
-    return command(folder, name, *([run_folder] if name == "threshold" else fit))
 
 
 def cases() -> list[Case]:
@@ -145,17 +97,8 @@ def cases() -> list[Case]:
         Case(
             "start --help, against bare Python",
             "s",
-            partial(median_run, ("-m", "palm_lightning", "--help")),
+            partial(median_run, (*PALM, "--help")),
             partial(median_run, ("-c", "")),
         ),
         Case("start fit, against importing its libraries", "s", first_step, partial(median_run, imports)),
-        *(
-            Case(
-                f"growth of {name}: ten times the images, against once",
-                "s",
-                partial(sized, name, 10),
-                partial(sized, name, 1),
-            )
-            for name in ("prepare", "fit", "test", "predict", "threshold", "evaluate", "locate")
-        ),
     ]

@@ -8,7 +8,8 @@ import onnxruntime
 import torch
 
 from benchmarks.case import Case, Timing, median_seconds
-from benchmarks.commands import command, labelled_photos, median_run
+from benchmarks.commands import labelled_photos
+from benchmarks.processes import PALM, command, median_run
 from palm_lightning.deploy import Bundle, PalmVerifier
 from palm_lightning.deploy.formats import write_onnx
 from palm_lightning.deploy.graphs import Graph
@@ -26,9 +27,13 @@ def bundle_in(folder: Path) -> Bundle:
     return Bundle(folder / "bundle")
 
 
+def camera_photo(folder: Path) -> Path:
+    return labelled_photos(folder / "camera", 8, (960, 1280)) / "0.jpg"
+
+
 def enrolled(folder: Path, count: int) -> tuple[PalmVerifier, np.ndarray]:
     """A gallery with this many palms, and a photo of the one called `ana`."""
-    pixels = Photo.open(labelled_photos(folder / "camera", 8, (960, 1280)) / "0.jpg").pixels()
+    pixels = Photo.open(camera_photo(folder)).pixels()
     palms, random = PalmVerifier(bundle_in(folder), folder / f"gallery-{count}.db"), np.random.default_rng(0)
     palms.enroll("ana", [pixels] * 3, replace=True)
     for number in range(len(palms.gallery.ids()), count):
@@ -67,20 +72,14 @@ def papers_networks(with_detector: bool, folder: Path) -> Timing:
 def batch_scoring(count: int, _folder: Path) -> Timing:
     matcher = PatchMatcher(PatchNet(pretrained=False))
     templates = torch.randint(-127, 127, (count, 6656), dtype=torch.int8)
-    return Timing(
-        1e6
-        * median_seconds(lambda: matcher.score(templates[:128], templates), 3 if count > 1 else 101)[0]
-        / count
-        / min(count, 128)
-    )
+    seconds, scores = median_seconds(lambda: matcher.score(templates[:128], templates), 3 if count > 1 else 101)
+    return Timing(1e6 * seconds / scores.numel())
 
 
 def cold_verify(folder: Path) -> Timing:
     enrolled(folder, 1)
     photo = labelled_photos(folder / "one-phone", 8, (3120, 4160)) / "0.jpg"
-    return median_run(
-        ("-m", "palm_lightning", "verify", "ana", str(photo), "--bundle=bundle", "--gallery=gallery-1.db"), folder
-    )
+    return median_run((*PALM, "verify", "ana", str(photo), "--bundle=bundle", "--gallery=gallery-1.db"), folder)
 
 
 def cases() -> list[Case]:

@@ -13,6 +13,7 @@ from benchmarks.case import Case, Timing, median_seconds
 from palm_lightning.evaluation.comparison import Comparison, rates_of
 from palm_lightning.matchers.codes import Bocv
 from palm_lightning.matchers.ddbc import Ddbc
+from palm_lightning.matchers.network import dot_products
 
 
 def embeddings(count: int, noise: float) -> tuple[Tensor, np.ndarray]:
@@ -27,7 +28,7 @@ def embeddings(count: int, noise: float) -> tuple[Tensor, np.ndarray]:
 def our_rates(count: int, noise: float, _folder: Path) -> Timing:
     points, palms = embeddings(count, noise)
     seconds, rates = median_seconds(
-        lambda: rates_of(Comparison(lambda a, b: a @ b.T, points, palms)), 5 if count < 20_000 else 1
+        lambda: rates_of(Comparison(dot_products, points, palms)), 5 if count < 20_000 else 1
     )
     return Timing(seconds, [rates["eer"]])
 

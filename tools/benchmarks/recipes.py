@@ -1,0 +1,102 @@
+"""What both sides of a training case share: the recipe, its data, the clock and the check."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from benchmarks.commands import labelled_photos
+from palm_lightning.data.synthetic.palms import render_palm
+from palm_lightning.data.workers import usable_cores
+from palm_lightning.networks import IR50, KeypointNet, MobileFaceNet, PatchNet
+from palm_lightning.networks.base import Network
+
+GPU = torch.cuda.is_available()
+DEVICE = "cuda" if GPU else "cpu"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    config: str
+    network: Callable[[], Network]
+    batch_size: int
+    warm_up: int  # steps
+    window: int  # steps in each of three timed windows
+    options: tuple[str, ...] = ()
+
+
+_NO_DOWNLOAD = ("--model.backbone.pretrained=false",)
+RECIPES = {
+    "MobileFaceNet": Recipe("mbfn_mpd", MobileFaceNet, *((64, 10, 40) if GPU else (32, 4, 2))),
+    "IR-50": Recipe("ir50_mpd", IR50, *((64, 10, 8) if GPU else (8, 3, 1))),
+    "PatchNet": Recipe("best_mpd", partial(PatchNet, pretrained=False), 64, 5, 40 if GPU else 6, _NO_DOWNLOAD),
+    "KeypointNet": Recipe("keypoint_hands", partial(KeypointNet, pretrained=False), 32, 5, 40 if GPU else 6),
+}
+
+
+def roi_folder(folder: Path) -> Path:
+    """RGB JPEGs of 256 px, a folder for each palm: enough that the timed steps lie in one epoch."""
+    root, palms = folder / "rois", 400 if GPU else 64
+
+    def save(palm: int) -> None:
+        (root / f"{palm:03d}").mkdir(parents=True)
+        for shot in range(4):
+            roi = Image.fromarray(render_palm(0, palm, 0, shot)).resize((256, 256))
+            for copy in range(7):
+                roi.save(root / f"{palm:03d}" / f"{shot}-{copy}.jpg", quality=95)
+
+    if not root.exists():
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            list(pool.map(save, range(palms)))
+    return root
+
+
+def photo_folder(folder: Path) -> Path:
+    """Already as small as shards store them, so that the baseline doesn't pay for a phone's pixels."""
+    return labelled_photos(folder / "hands", 5000 if GPU else 900, (480, 640))
+
+
+class Clock:
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe, self.steps = recipe, 0
+        self.marks: list[float] = []
+
+    def tick(self) -> bool:
+        """Call it after each step. True when all windows are timed."""
+        self.steps += 1
+        if self.steps >= self.recipe.warm_up and (self.steps - self.recipe.warm_up) % self.recipe.window == 0:
+            if GPU:
+                torch.cuda.synchronize()
+            self.marks.append(time.perf_counter())
+        return len(self.marks) > 3
+
+    def images_per_second(self) -> float:
+        seconds = statistics.median(end - start for start, end in itertools.pairwise(self.marks))
+        return self.recipe.batch_size * self.recipe.window / seconds
+
+
+@torch.no_grad()
+def reference_loss(recipe: Recipe, network: Any, loss: Any, step: Callable[[Tensor, Tensor], Tensor]) -> float:
+    """A side's loss for fixed weights and a fixed batch."""
+    torch.manual_seed(0)
+    network.load_state_dict(recipe.network().state_dict())
+    images, targets = torch.rand(8, network.channels, network.size, network.size), torch.arange(8)
+    if isinstance(network, KeypointNet):
+        targets = torch.rand(8, 3, 2) * network.size
+    else:
+        margin = getattr(loss, "cosface", loss)
+        margin.W.data, margin.num_classes = torch.randn(len(margin.W), 8).to(DEVICE), 8
+        for remembered in loss.buffers():
+            remembered.fill_(-1)
+    for layer in network.modules():
+        layer.train(not isinstance(layer, nn.Dropout))
+    return float(step(images.to(DEVICE), targets.to(DEVICE)))
