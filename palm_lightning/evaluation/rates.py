@@ -7,7 +7,6 @@ a threshold. Together they give the exact count above every float32 that matters
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from fractions import Fraction
 from typing import Any
 
 import numba
@@ -17,15 +16,16 @@ from palm_lightning.errors import InputError
 
 FARS = {f"1e-{power}": 10.0**-power for power in range(1, 7)}
 _BINS = 2**16
+_ROUNDING = 1 + 1e-14  # a FAR of 1/n allows one accept in n, whichever way its float was rounded
 
 
 def allowed_accepts(far: float, impostors: int) -> int:
     """How many impostor pairs a threshold may accept. 0 means that too few pairs exist to measure `far`."""
-    return math.floor(Fraction(f"{far:.12g}") * impostors)
+    return math.floor(far * _ROUNDING * impostors)
 
 
 def why_no_threshold(far: float, impostors: int) -> str:
-    return f"FAR {far:g} needs {math.ceil(1 / Fraction(f'{far:.12g}')):,} impostor pairs, and there are {impostors:,}"
+    return f"FAR {far:g} needs {math.ceil(1 / (far * _ROUNDING)):,} impostor pairs, and there are {impostors:,}"
 
 
 def just_above(score: float | np.floating) -> float:

@@ -13,7 +13,7 @@ from palm_lightning.evaluation.comparison import Comparison
 from palm_lightning.evaluation.intervals import intervals
 from palm_lightning.evaluation.metric import VerificationMetric, measure
 from palm_lightning.evaluation.ranks import enrolments, ranks
-from palm_lightning.evaluation.rates import error_rates
+from palm_lightning.evaluation.rates import allowed_accepts, error_rates
 from palm_lightning.evaluation.scores import ScoreRecord
 
 
@@ -150,3 +150,8 @@ def test_intervals_match_resampling_the_people_literally():
         rates.append(np.interp(1, far + tar, far))
     ours = intervals(ScoreRecord.of(Comparison(dot, points, palms), people, people))
     assert ours["eer"] == pytest.approx(np.percentile(rates, [2.5, 97.5]), rel=0.12)
+
+
+def test_a_far_of_one_in_n_needs_exactly_n_pairs():
+    assert all((allowed_accepts(1 / n, n - 1), allowed_accepts(1 / n, n)) == (0, 1) for n in range(2, 20_000))
+    assert [allowed_accepts(far, 10**12) for far in (0.1, 0.29, 1e-6)] == [10**11, 29 * 10**10, 10**6]
