@@ -21,8 +21,13 @@ def replacing(target: Path) -> Iterator[Path]:
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
         partial.replace(target)
+    except OSError as error:
+        if error.filename in (None, partial, str(partial)):  # the user knows only the target's name
+            error.filename = str(target)
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        if partial.exists():  # on a read-only disk, unlinking a missing file fails too
+            partial.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

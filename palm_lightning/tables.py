@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,30 @@ from palm_lightning.files import replacing
 
 _TITLE_LINES = 20
 _FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+@dataclass
+class _Marks:
+    """Whether 1,365 is near one or near a thousand shows only in a table's other numbers."""
+
+    decimal: set[str] = field(default_factory=set)
+    doubtful: dict[str, InputError] = field(default_factory=dict)
+
+    def note(self, row: "Row", column: str, cell: str) -> None:
+        mark = "," if "," in cell else "."
+        if mark in self.decimal or mark not in cell:
+            return
+        if not _MAYBE_THOUSANDS.fullmatch(cell):
+            self.decimal.add(mark)
+        elif mark not in self.doubtful:
+            cause = f"{column} is {cell!r}, where {mark!r} may group thousands; save the numbers without grouping"
+            self.doubtful[mark] = row.error(cause)
+
+    def require_clear(self, delimiter: str) -> None:
+        for mark, error in self.doubtful.items():
+            if mark not in self.decimal and (self.decimal or mark == delimiter):
+                raise error
 
 
 @dataclass(slots=True)
@@ -24,6 +48,7 @@ class Row:
     path: Path
     line: int
     cells: dict[str, str]
+    marks: _Marks
 
     def text(self, column: str) -> str:
         cell = self.cells.get(column, "").strip()
@@ -39,6 +64,7 @@ class Row:
             value = math.nan
         if not math.isfinite(value):
             raise self.error(f"{column} is {cell!r}, which is not a finite number")
+        self.marks.note(self, column, cell)
         return value
 
     def error(self, cause: str) -> InputError:
@@ -51,13 +77,15 @@ def read_table(path: Path, required: Sequence[str]) -> Iterator[Row]:
         with path.open(encoding="utf-8-sig", newline="") as file:
             start, delimiter, columns = _find_header(file, required, path)
             reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
+            marks = _Marks()
             for cells in reader:
                 if not "".join(cells).strip():
                     continue
-                row = Row(path, start + reader.line_num, dict(zip(columns, cells)))
+                row = Row(path, start + reader.line_num, dict(zip(columns, cells)), marks)
                 if "".join(cells[len(columns) :]).strip():
                     raise row.error(f"{len(cells)} cells under {len(columns)} column names")
                 yield row
+            marks.require_clear(delimiter)
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     except csv.Error as error:

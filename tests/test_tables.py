@@ -27,6 +27,8 @@ def test_tables_as_people_save_them(tmp_path, text):
     [
         ("subject,score\n\n1,nan\n", "line 3: score is 'nan'"),
         ("subject,score\n1,0,5\n", "line 2: 3 cells"),
+        ('subject,score\n1,980\n1,"1,365"\n', "line 3: score is '1,365'"),
+        ("subject;score\n1;1.365\n1;0,5\n", "line 2: score is '1.365'"),
         ("name,score\n", "columns subject, score"),
         ("subject,score,Score\n", "twice"),
         ("subject,score\né,1\n".encode("cp1252"), "UTF-8"),
@@ -35,6 +37,11 @@ def test_tables_as_people_save_them(tmp_path, text):
 def test_doubtful_tables_name_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+def test_other_numbers_settle_what_a_comma_means(tmp_path):
+    assert read(tmp_path, 'subject,score\na,"1,365"\nb,"0,5"\n') == [("a", 1.365), ("b", 0.5)]
+    assert read(tmp_path, "subject;score\na;1,365\n") == read(tmp_path, "subject,score\na,1.365\n") == [("a", 1.365)]
 
 
 def test_text_never_becomes_a_formula_and_reads_back(tmp_path):

@@ -1,14 +1,36 @@
+"""The product as it is installed: from a wheel, and run outside the checkout."""
+
+import json
 import sys
+from contextlib import closing
 
-from helpers import ROOT, finish, start
+import httpx
+from helpers import ROOT, finish, hands, save_image, start
 
 
-def test_the_wheel_holds_what_the_commands_need(tmp_path):
-    pip = [sys.executable, "-m", "pip"]
-    finish(start("install", "--no-deps", "--no-build-isolation", "--target=site", ROOT, launcher=pip))
-    package = tmp_path / "site/palm_lightning"
-    needed = ["weights/starter.ckpt", "deploy/page/app.js", "deploy/model_card.md", "evaluation/report.html"]
-    assert all((package / name).is_file() for name in needed)
+def test_the_installed_wheel_goes_from_training_to_the_app(tmp_path):
+    pip, site = [sys.executable, "-m", "pip"], tmp_path / "site"
+    finish(start("wheel", "--no-deps", "--no-build-isolation", "--wheel-dir=dist", ROOT, launcher=pip))
+    finish(start("install", "--no-deps", f"--target={site}", *tmp_path.glob("dist/*.whl"), launcher=pip))
     script = "from palm_lightning.training.configs import find_config; print(find_config('quickstart'))"
-    found = finish(start(script, launcher=[sys.executable, "-c"], PYTHONPATH=tmp_path / "site"))
-    assert found.strip() == str(package / "configs/quickstart.yaml")
+    found = finish(start(script, launcher=[sys.executable, "-c"], PYTHONPATH=site))
+    assert found.strip() == str(site / "palm_lightning/configs/quickstart.yaml")
+
+    def installed(*arguments):
+        return start(*arguments, launcher=[sys.executable, site / "bin/palm-lightning"], PYTHONPATH=site)
+
+    trained = finish(installed("fit", "--config=quickstart", "--data.source=30x4", "--trainer.max_epochs=1"))
+    answer = finish(installed("threshold", "runs/quickstart", "--far=0.1", "--json"))
+    assert 0 < json.loads(answer.splitlines()[-1])["far"] <= 0.1
+    finish(installed(*trained.partition("To ship it: palm-lightning ")[2].splitlines()[0].split()))
+
+    photo = save_image(tmp_path / "hand.jpg", hands(0, 0, 1, closer_than=55)[0][0])
+    server = installed("serve", "--bundle=bundle", "--gallery=gallery.db", "--port=0")
+    try:
+        with closing(httpx.Client(base_url=server.stdout.readline().split()[1], trust_env=False, timeout=60)) as http:
+            assert all(http.get(page).status_code == 200 for page in ("/", "/app.js", "/style.css"))
+            assert http.post("/api/locate", content=photo.read_bytes()).json()["confidence"] > 0.6
+    finally:
+        server.kill()
+        server.communicate()
+    assert (site / "palm_lightning/evaluation/report.html").is_file()

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from palm_lightning.cli.options import SPLIT_OPTIONS, add_split_options, positive, split_options
+from palm_lightning.cli.options import add_split_options, positive, split_options
 from palm_lightning.errors import InputError
 
 if TYPE_CHECKING:
@@ -117,9 +117,11 @@ def _bundle(name: str) -> "Matcher | None":
 
 def _own_split(matchers: list["NamedMatcher"], shards: "Shards") -> dict[str, Any]:
     """A run that is tested on the set it came from keeps its split."""
+    from palm_lightning.data.splits import Split
+
     records = [named.checkpoint.record for named in matchers if named.checkpoint]
     splits = [
-        {name: record["config"]["data"][name] for name in SPLIT_OPTIONS}
+        vars(Split.of(record["config"]["data"]))
         for record in records
         if record.get("data", {}).get("source_digest") == shards.manifest["source_digest"]
     ]

@@ -1,6 +1,7 @@
 """The entry point. A command's module is imported only when that command runs."""
 
 import argparse
+import errno
 import sys
 from importlib import import_module
 
@@ -24,6 +25,10 @@ COMMANDS = {
     "gallery": ("gallery", "List or delete enrolled palms"),
     "serve": ("serve", "Start the web app"),
     "threshold": ("threshold", "Pick the threshold for a false accept rate"),
+}
+_FIXES = {
+    **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), "Change its folder's permissions, or use another."),
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space, and run the command again."),
 }
 
 
@@ -53,6 +58,7 @@ def main(arguments: list[str] | None = None) -> None:
     except OSError as error:
         if error.strerror is None:
             raise
-        parser.exit(2, f"error: {error.filename or 'A file'} can't be used: {error.strerror}.\n")
+        fix = _FIXES.get(error.errno or 0, "Check the path.")
+        parser.exit(2, f"error: {error.filename or 'A file'} can't be used: {error.strerror}. {fix}\n")
     except KeyboardInterrupt:
         parser.exit(130, "Interrupted.\n")

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import Any
 
-SPLIT_OPTIONS = ("fold", "test_share", "val_share", "train_subjects", "val_subjects", "test_subjects")
+_SPLIT_OPTIONS = ("fold", "test_share", "val_share", "train_subjects", "val_subjects", "test_subjects")
 
 
 def add_split_options(parser: ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def add_split_options(parser: ArgumentParser) -> None:
 
 
 def split_options(options: Namespace) -> dict[str, Any]:
-    return {name: value for name in SPLIT_OPTIONS if (value := getattr(options, name)) is not None}
+    return {name: value for name in _SPLIT_OPTIONS if (value := getattr(options, name)) is not None}
 
 
 def add_roi_options(parser: ArgumentParser) -> None:

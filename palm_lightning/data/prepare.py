@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from palm_lightning.data.readers import reader_for
+from palm_lightning.data.readers import READERS, reader_for
 from palm_lightning.data.readers.generated import GeneratedSet
 from palm_lightning.data.readers.published import PublishedSet
 from palm_lightning.data.samples import Listing, Sample
@@ -25,7 +25,7 @@ from palm_lightning.images import MAX_BYTES
 from palm_lightning.interfaces import Locator
 
 
-@dataclass(frozen=True)
+@dataclass
 class Source:
     """A data set, and how to store it.
 
@@ -39,6 +39,10 @@ class Source:
     shard_samples: int = SHARD_SAMPLES
     locator: Locator | None = None
     load_detector: Callable[[], Locator] | None = None  # notices whole hands that are given as ROIs
+
+    def __post_init__(self) -> None:
+        if self.layout.lower() in READERS:
+            self.layout = self.layout.lower()
 
     @property
     def generated(self) -> bool:

@@ -30,7 +30,7 @@ def summarise(shards: Shards, split: Split) -> str:
             line += f"; {impostors:,} impostor pairs measure a FAR down to {1 / impostors:.1e}"
         lines.append(line)
     if far := supported_far(shards, split):
-        lines.append(f"  A bundle calibrated on the {split.watched} people can support a FAR down to {far:g}.")
+        lines.append(f"  A bundle calibrated on the {split.watched} people can support a FAR down to {far:.1e}.")
     return "\n".join(lines + _left_out(shards))
 
 

@@ -25,6 +25,8 @@ def serve(
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
         raise InputError(f"Can't listen on {host}, port {port} ({error}). Choose another --host or --port.") from error
+    # Or the body of each answer would wait 40 ms for the client to acknowledge its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     bound, port = listener.getsockname()[:2]
     address, lines = ipaddress.ip_address(bound), []
     shown = socket.gethostname() if address.is_unspecified else f"[{host}]" if ":" in host else host

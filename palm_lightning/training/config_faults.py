@@ -20,7 +20,9 @@ _LISTS = ("subjects", "devices")  # where 1,2 means two things
 
 def require_well_formed(path: Path) -> None:
     """Also refuses what YAML would quietly read as something else."""
-    for mapping in _mappings(_parsed(path)):
+    if not isinstance(root := _parsed(path), MappingNode):
+        raise InputError(f"{path} holds no settings. Begin with a copy of a shipped config.")
+    for mapping in _mappings(root):
         seen = set()
         for key, value in mapping.value:
             name, text = str(key.value), value.value if isinstance(value, ScalarNode) else None

@@ -1,6 +1,7 @@
 """`fit`, `validate`, `test` and `predict`, on LightningCLI."""
 
 import hashlib
+import inspect
 import json
 import os
 import sys
@@ -86,6 +87,9 @@ class PalmCLI(LightningCLI):
         config = self.config
         if config.seed_everything is False:
             raise InputError("The stream needs a seed. Give --seed_everything a number.")
+        for name, parameter in inspect.signature(PalmData).parameters.items():
+            if config.data[name] is None and parameter.default is not None:  # jsonargparse lets any option be null
+                self.parser.error(f'Option "data.{name}" is empty. Give it a value, or remove it.')
         if config.trainer.default_root_dir is None:
             parts = [self.name, os.environ.get("WANDB_RUN_ID") if "WANDB_SWEEP_ID" in os.environ else None]
             parts.append(None if config.data.fold is None else f"fold{config.data.fold}")
@@ -213,7 +217,7 @@ class PalmCLI(LightningCLI):
 
     def _start_folder(self, checkpoint: Checkpoint | None) -> None:
         run = self.run
-        ours = run.last.exists() or (run.config.exists() and run.config.read_text().startswith(_HEADER))
+        ours = run.last.exists() or (run.config.exists() and run.config.read_text("utf-8").startswith(_HEADER))
         foreign = [path for path in (run.config, run.history, run.metrics, run.best) if path.exists() and not ours]
         if foreign or (not checkpoint and run.metrics.exists()):
             raise InputError(

@@ -104,6 +104,7 @@ def test_configs_as_people_edit_them(tmp_path, edited):
     [
         ("margin: 0.2", "margin: 0,2", 11, "decimal"),
         ("batch_size: 12", "batch_size: 12\n  val_share: 0,2", 6, "0,2"),
+        ("batch_size: 12", "batch_size:", 5, "is empty"),
         ("batch_size", "Batch_Size", 5, "Batch_Size"),
         ("  precision: 32", "trainer:\n  precision: 32", 19, "twice"),
         ("  max_epochs", "\tmax_epochs", 17, "tab"),

@@ -88,16 +88,29 @@ def test_a_download_with_both_versions_uses_one(tmp_path):
     assert "1 whole hands" in listing.notes[0]
 
 
-def test_each_table_has_its_own_people(tmp_path):
+@pytest.mark.parametrize("wrapping", ["", "unpacked/"])
+def test_each_table_has_its_own_people(tmp_path, wrapping):
     for name in "ab":
-        touch(tmp_path / name, ["x/Photo.JPG"])
-        (tmp_path / name / "labels.csv").write_text("Image;Subject;Side\nx\\photo.jpg;007;L\n")
-    assert identities("csv", tmp_path) == {f"{name}/x/Photo.JPG": (f"{name}/007", "left", "") for name in "ab"}
+        touch(tmp_path / wrapping / name, ["x/Photo.JPG"])
+        (tmp_path / wrapping / name / "labels.csv").write_text("Image;Subject;Side\nx\\photo.jpg;007;L\n")
+    expected = {f"{wrapping}{name}/x/Photo.JPG": (f"{name}/007", "left", "") for name in "ab"}
+    assert identities("csv", tmp_path) == expected
+
+
+def test_a_person_spelled_two_ways_is_not_split_in_two(tmp_path):
+    (tmp_path / "labels.csv").write_text("image,subject\na.jpg,Ana\nb.jpg,ana\n")
+    with pytest.raises(InputError, match="line 3: subject ana was Ana"):
+        reader_for("csv").read(str(tmp_path))
 
 
 @pytest.mark.parametrize(
     ("rows", "message"),
-    [("a.jpg,up,,", "line 2: side"), ("a.jpg,,1,", "only one"), ("a.jpg,,,\na.jpg,,,", "line 3.*twice")],
+    [
+        ("a.jpg,up,,", "line 2: side"),
+        ("a.jpg,,1,", "only one"),
+        ("a.jpg,,,\na.jpg,,,", "line 3.*twice"),
+        ("a.jpg,,,\nTotal,,1,2", "line 3.*no image file"),
+    ],
 )
 def test_bad_labels_name_their_line(tmp_path, rows, message):
     (tmp_path / "labels.csv").write_text(f"image,side,p2_x,p2_y\n{rows}\n")

@@ -5,6 +5,8 @@ import signal
 import pytest
 from helpers import TINY, assert_same_weights, finish, last_checkpoint, read_rows, start
 
+from palm_lightning.training.resume import config_differences
+
 FAULTS = "--trainer.callbacks+=plugins.Faults"
 
 
@@ -80,3 +82,9 @@ def test_a_full_disk_keeps_the_previous_checkpoint(cli, shards, trained, tmp_pat
     assert last_checkpoint(run)["global_step"] == 4
     cli(*command)
     assert_same_weights(run, trained)
+
+
+def test_an_option_that_lightning_gains_is_no_change():
+    earlier = {"trainer": {"max_epochs": 3, "callbacks": None}}
+    assert not config_differences(earlier, {"trainer": {"max_epochs": 3, "callbacks": None, "new_option": True}})
+    assert config_differences(earlier, {"trainer": {"max_epochs": 3, "callbacks": [{"class_path": "Early"}]}})

@@ -86,7 +86,9 @@ def serve(scale: int, folder: Path) -> Timing:
 
             identify()
             ready = time.perf_counter() - start
-            return Timing(ready, note=f"then {1000 * median_seconds(identify, 21)[0]:.0f} ms a request")
+            note = f"then {1000 * median_seconds(identify, 21)[0]:.0f} ms a request"
+            kilobytes = int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(server.pid)]))
+            return Timing(ready, note=note, peak_mb=kilobytes / 1024)
         finally:
             server.terminate()
 

@@ -75,8 +75,10 @@ class CsvReader(Reader):
             for row in read_table(root / table, ["image"]):
                 name = posixpath.normpath(posixpath.join(folder, row.text("image").replace("\\", "/")))
                 name = spellings.get(name) or spellings.get(_folded(name), name)
-                if not row.text("image") or name in samples:
-                    raise row.error(f"{name} is listed twice" if row.text("image") else "the image is empty")
+                if not is_image(name) and not (root / name).is_file():  # such as a row of totals or of units
+                    raise row.error(f"image is {row.text('image')!r}, which names no image file")
+                if name in samples:
+                    raise row.error(f"{name} is listed twice")
                 subject = row.text("subject")
                 if (earlier := subjects.setdefault(_folded(subject), subject)) != subject:
                     raise row.error(f"subject {subject} was {earlier} before; spell each person one way")
