@@ -1,5 +1,6 @@
 """Writing files so that a crash never leaves half of one, and reading versioned JSON."""
 
+import errno
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -28,6 +29,13 @@ def replacing(target: Path) -> Iterator[Path]:
     finally:
         if partial.exists():  # on a read-only disk, unlinking a missing file fails too
             partial.unlink()
+
+
+def require_writable(folder: Path) -> None:
+    """Creates it. Call it before long work whose results go there."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(folder))
 
 
 def write_text(path: Path, text: str) -> None:

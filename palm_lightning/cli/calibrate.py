@@ -5,6 +5,7 @@ from pathlib import Path
 
 from palm_lightning.cli.options import rate
 from palm_lightning.errors import InputError
+from palm_lightning.files import require_writable
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -23,6 +24,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     from palm_lightning.evaluation.bench import Bench
 
     bundle, shards = Bundle(options.bundle, usable_cores()), Shards(options.data).require("rois")
+    require_writable(bundle.folder)
     # People who were trained on are told apart too well, and would give a threshold that is too low.
     seen = set(seen_people(shards, shards.rows_of(shards.subjects), BundleMatcher(bundle).trained_on))
     if not (unseen := [subject for subject in shards.subjects if subject not in seen]):

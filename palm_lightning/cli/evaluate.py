@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from palm_lightning.cli.options import add_split_options, positive, split_options
 from palm_lightning.errors import InputError
+from palm_lightning.files import require_writable
 
 if TYPE_CHECKING:
     from palm_lightning.data.shards import Shards
@@ -52,7 +53,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         parser.error("give the prepared ROIs as --data SHARDS")
     if (options.out / "checkpoints").exists():
         parser.error(f"{options.out} is a run, whose metrics.json would be overwritten; choose another --out")
-    options.out.mkdir(parents=True, exist_ok=True)
+    require_writable(options.out)
 
     from palm_lightning.evaluation.context import caveats
     from palm_lightning.evaluation.report import headline, write_report

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from palm_lightning.cli.options import add_boxes_option, add_roi_options, roi_options
 from palm_lightning.errors import FailedScan, InputError
+from palm_lightning.files import require_writable
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -24,6 +25,8 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         parser.error(f"{options.labels} exists and may hold corrections; move it, or choose another name")
     if options.locator == "labels":
         parser.error("`labels` is for `prepare`, which reads a data set's labels")
+    if options.labels:
+        require_writable(options.labels.parent)
 
     from palm_lightning.geometry import Roi
     from palm_lightning.images import Photo

@@ -19,7 +19,7 @@ from palm_lightning.data.sharding import SHARD_SAMPLES, write_shards
 from palm_lightning.data.shards import FORMAT, MANIFEST, OWN_FILE, Shards, shard_name
 from palm_lightning.data.storing import NAME_A_LOCATOR, Storing, require_no_hands
 from palm_lightning.errors import InputError
-from palm_lightning.files import check_format, read_json, write_json
+from palm_lightning.files import check_format, read_json, require_writable, write_json
 from palm_lightning.geometry import Roi
 from palm_lightning.images import MAX_BYTES
 from palm_lightning.interfaces import Locator
@@ -96,7 +96,7 @@ def prepare(source: Source, folder: Path, replace_others: bool = True) -> tuple[
         "roi": asdict(source.roi),
     }
     folder = folder.resolve()
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    require_writable(folder.parent)
     # Paths and times lie beside the shards, so that a copy of the source gives the same bytes.
     stamp_file = _beside(folder, "source")
     with FileLock(_beside(folder, "lock")):  # ranks and jobs that start together wait for the first

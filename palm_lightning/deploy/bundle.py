@@ -14,7 +14,6 @@ from palm_lightning.images import Photo
 
 FORMAT = 1
 MANIFEST = "bundle.json"
-GRAPHS = ("locate", "crop", "encode", "score")
 TEMPLATES_PER_PALM = 3
 WORKING_SIDE = 1280  # larger photos are reduced while they are decoded
 FAILURES = {1: "no palm with three finger gaps was found", 2: "too much of the palm is outside the photo"}

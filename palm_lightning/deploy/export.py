@@ -27,7 +27,7 @@ from palm_lightning.evaluation.bench import Bench
 from palm_lightning.evaluation.comparison import Comparison, rates_of
 from palm_lightning.evaluation.context import caveats
 from palm_lightning.evaluation.wording import percent
-from palm_lightning.files import read_json, write_json, write_text
+from palm_lightning.files import read_json, require_writable, write_json, write_text
 from palm_lightning.geometry import Roi
 from palm_lightning.images import encode
 from palm_lightning.locators.detector import DetectorLocator
@@ -54,7 +54,7 @@ def export(
     roi = replace(bench.shards.roi, size=matcher.backbone.size)
     graphs = graphs_of(locator.finder, matcher.to(memory_format=torch.contiguous_format), roi, _example_photo())  # type: ignore[call-overload]
 
-    out.resolve().parent.mkdir(parents=True, exist_ok=True)
+    require_writable(out.resolve().parent)
     with (
         tempfile.TemporaryDirectory(prefix=f".{out.name}.partial-", dir=out.resolve().parent) as scratch,
         warnings.catch_warnings(),

@@ -26,7 +26,7 @@ class Bench:
         shards: The ROIs.
         split: Who is in which part.
         part: The people to test: `test`, `val` or `all`.
-        protocol: One of `PROTOCOLS`.
+        protocol: `all-pairs`, `cross-session`, `cross-device` or `k-sample`.
         k: The images that enrol under `k-sample`.
         noise_variance: Gaussian noise that every image gets, on the 0–255 scale.
         device: Where matchers run.

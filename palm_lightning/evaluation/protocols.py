@@ -7,8 +7,6 @@ import numpy as np
 from palm_lightning.data.shards import Shards
 from palm_lightning.errors import InputError
 
-PROTOCOLS = ("all-pairs", "cross-session", "cross-device", "k-sample")
-
 
 @dataclass(frozen=True)
 class Trial:

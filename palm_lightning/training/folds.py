@@ -10,7 +10,7 @@ from palm_lightning.errors import InputError
 from palm_lightning.evaluation.context import caveats
 from palm_lightning.evaluation.results import mean_of, spread_of
 from palm_lightning.evaluation.wording import percent, text_table
-from palm_lightning.files import read_json, write_json
+from palm_lightning.files import read_json, require_writable, write_json
 from palm_lightning.runs import Checkpoint, Run
 from palm_lightning.tables import write_table
 from palm_lightning.training.configs import run_name
@@ -36,7 +36,7 @@ def fold_runs(out: Path) -> list[Run]:
 
 def run_folds(config: Path, overrides: list[str], out: Path) -> None:
     """Each unfinished fold trains in its own process, and continues where it stopped."""
-    out.mkdir(parents=True, exist_ok=True)
+    require_writable(out)
     for fold, run in enumerate(fold_runs(out), 1):
         arguments = [
             f"--config={config}",

@@ -20,6 +20,9 @@ class Parser(LightningArgumentParser):
     def __init__(self, *args: Any, arguments: list[str] | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.arguments = arguments or []
+        # Resolved now, since jsonargparse moves into a config's folder while it reads it.
+        given = (argument.partition("=") for argument in self.arguments)
+        self.configs = [Path(value).resolve() for option, _, value in given if option == "--config"]
 
     def error(self, message: str, ex: Exception | None = None) -> Any:
         if not self.exit_on_error:  # jsonargparse is trying the alternatives of a type
@@ -32,7 +35,4 @@ class Parser(LightningArgumentParser):
         """Of the innermost option, unless the command line sets it too."""
         if not options or any(argument.partition("=")[0].endswith(options[-1]) for argument in self.arguments):
             return None
-        configs = [
-            argument.removeprefix("--config=") for argument in self.arguments if argument.startswith("--config=")
-        ]
-        return place_of(options[-1], list(map(Path, configs)))
+        return place_of(options[-1], self.configs)

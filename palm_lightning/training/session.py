@@ -22,7 +22,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from palm_lightning.data.splits import Split
 from palm_lightning.data.summary import summarise, supported_far
 from palm_lightning.errors import InputError
-from palm_lightning.files import replacing, write_text
+from palm_lightning.files import replacing, require_writable, write_text
 from palm_lightning.runs import Checkpoint, Run
 from palm_lightning.training.checkpoints import AtomicCheckpointIO, Interrupted, RunCheckpoints, requeue_job
 from palm_lightning.training.cluster import gather_objects, launch_options
@@ -207,7 +207,7 @@ class PalmCLI(LightningCLI):
 
     def _own_folder(self) -> Any:
         """Rank 0 holds the folder while it trains, so a job that is submitted twice can't mix two runs."""
-        self.run.folder.mkdir(parents=True, exist_ok=True)
+        require_writable(self.run.folder)
         if not self.trainer.is_global_zero:
             return nullcontext()
         try:

@@ -10,6 +10,7 @@ import pytest
 from helpers import ROOT, TINY
 
 from palm_lightning.runs import STARTER
+from palm_lightning.training.session import PalmCLI
 
 
 @pytest.fixture
@@ -91,8 +92,6 @@ CONFIG = TINY.read_text().replace("data:\n", "data:\n  source: my/palms\n  test_
     ids=["bom", "crlf", "backslash", "exponent", "decimal"],
 )
 def test_configs_as_people_edit_them(tmp_path, edited):
-    from palm_lightning.training.session import PalmCLI
-
     (tmp_path / "edited.yaml").write_bytes(edited.encode())
     session = PalmCLI("fit", ["--config=edited.yaml"], "edited")
     assert session.settings["model"]["init_args"]["optimizer"]["init_args"]["lr"] == 0.01
@@ -113,6 +112,7 @@ def test_configs_as_people_edit_them(tmp_path, edited):
     ],
 )
 def test_a_doubtful_config_names_its_line(cli, tmp_path, old, new, line, cause):
-    (tmp_path / "edited.yaml").write_text(CONFIG.replace(old, new))
-    error = cli("fit", "--config=edited.yaml", status=2)
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/edited.yaml").write_text(CONFIG.replace(old, new))
+    error = cli("fit", "--config=mine/edited.yaml", status=2)
     assert f"edited.yaml, line {line}" in error and cause in error, error

@@ -10,7 +10,6 @@ from PIL import Image
 
 from palm_lightning.data.shards import Shards
 from palm_lightning.deploy import Bundle
-from palm_lightning.deploy.bundle import GRAPHS
 from palm_lightning.deploy.calibration import BundleMatcher
 from palm_lightning.errors import InputError
 from palm_lightning.evaluation.bench import Bench
@@ -18,6 +17,8 @@ from palm_lightning.geometry import Roi, cut_roi
 from palm_lightning.images import Photo
 from palm_lightning.locators.named import locator_named
 from palm_lightning.matchers.named import trained_matcher
+
+GRAPHS = ("locate", "crop", "encode", "score")
 
 
 def test_the_bundle_gives_the_runs_figures(cli, patch_run, bundle, tmp_path):
