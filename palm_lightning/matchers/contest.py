@@ -62,10 +62,14 @@ def contest(
 def _fused(bench: Bench, entrants: list[Entrant], names: list[str], scores_file: Path | None) -> Result:
     fusion, rows = Fusion([entrant.matcher for entrant in entrants]).to(bench.device), bench.rows("val")
 
+    calibrated_for: list[str | None] | None = None
+
     def templates(part: str, trial: Trial) -> Tensor:
-        fusion.calibrate(
-            fusion.join([entrant.templates("val", trial) for entrant in entrants]), bench.shards.index["palm"][rows]
-        )
+        nonlocal calibrated_for
+        validation = [entrant.templates("val", trial) for entrant in entrants]
+        if calibrated_for != (lessons := [entrant.lesson for entrant in entrants]):
+            fusion.calibrate(fusion.join(validation), bench.shards.index["palm"][rows])
+            calibrated_for = lessons
         fusion.trained_on = merge_people([record_people(bench.shards, rows), *(e.matcher.trained_on for e in entrants)])
         return fusion.join([entrant.templates(part, trial) for entrant in entrants])
 
