@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
@@ -17,6 +18,7 @@ from palm_lightning.data.shards import Shards
 from palm_lightning.data.workers import leave_signals_to_parent
 from palm_lightning.errors import InputError
 from palm_lightning.geometry import rescale
+from palm_lightning.images import Photo
 
 EVALUATION_BATCH = 32
 WINDOW_SHARDS = 16  # samples mix within this many shards, which keeps reads local
@@ -126,7 +128,7 @@ class Decoder(Dataset):
         def fill(places: np.ndarray) -> None:
             for place in places:
                 (number, row), (width, height) = task.items[place], map(int, sizes[place])
-                images[place, :height, :width] = self.sets[number].photo(row).resized((width, height))
+                images[place, :height, :width] = _resized(self.sets[number].photo(row), width, height)
 
         # Without workers, the network's other cores would idle meanwhile. A worker has one thread.
         threads = min(torch.get_num_threads(), _MOST_THREADS)
@@ -147,6 +149,15 @@ class Decoder(Dataset):
             bits = np.random.PCG64(seed).advance(start * DRAWS_PER_SAMPLE)
             batch["draws"] = torch.from_numpy(np.random.Generator(bits).random((len(images), DRAWS_PER_SAMPLE))).float()
         return batch
+
+
+def _resized(photo: Photo, width: int, height: int) -> np.ndarray:
+    """`Photo.resized` but for rounding. PyTorch's filter is three times as fast as Pillow's."""
+    pixels = photo.pixels(max(width / photo.size[0], height / photo.size[1]))
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    image = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2)
+    return F.interpolate(image, (height, width), mode="bilinear", antialias=True)[0].permute(1, 2, 0).numpy()
 
 
 def batches(decoder: Decoder, tasks: TrainingOrder | list[Task], workers: int = 0, pin: bool = False) -> DataLoader:

@@ -91,3 +91,11 @@ def test_a_damaged_shard_stops_the_stream_with_its_name(shards, tmp_path, damage
         tar.write_bytes(content[:-20000] if damage == "truncated" else content[:900] + b"\1\2\3" + content[903:])
     with pytest.raises(InputError, match=r"^\S+shard-000001\.tar"):
         list(map(unwrap, batches(Decoder([Shards("copy").require("rois")]), order("copy", rows=240), workers=1)))
+
+
+@pytest.mark.parametrize("side", [40, 100, 128, 200])
+def test_a_batch_holds_the_decoders_pixels_at_any_size(shards, side):
+    prepared = Shards(shards)
+    images = Decoder([prepared], side)[each_once(np.arange(3), 3)[0]]["images"].permute(0, 2, 3, 1).numpy()
+    expected = np.stack([prepared.photo(row).resized((side, side)) for row in range(3)])
+    assert np.abs(images.astype(int) - expected).max() <= 2
