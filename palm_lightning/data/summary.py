@@ -36,8 +36,10 @@ def summarise(shards: Shards, split: Split) -> str:
 
 def supported_far(shards: Shards, split: Split) -> float | None:
     """The lowest --far that `export` accepts for a run on this split."""
+    if shards.kind != "rois":
+        return None
     attempts = impostor_attempts(shards.index[shards.rows_of(shards.people_of(split, split.watched))])
-    return lowest_far(attempts) if shards.kind == "rois" and attempts > 1 else None
+    return lowest_far(attempts) if attempts > 1 else None
 
 
 def _left_out(shards: Shards) -> list[str]:

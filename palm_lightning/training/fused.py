@@ -53,7 +53,7 @@ def _fused_step(features: Tensor, norm: Any, activation: Any) -> Tensor:
     """`activation(norm(features))` in training mode, with `norm`'s running statistics updated."""
     rows = features.permute(0, 2, 3, 1).contiguous()
     count = rows[..., 0].numel()
-    mean, square = _run(_moments, [rows.detach()], torch.empty(0), sums=2) / count
+    mean, square = _run(_moments, [rows], torch.empty(0), sums=2) / count
     variance = (square - mean**2).clamp(min=0)
     norm.running_mean.lerp_(mean.float(), norm.momentum)
     norm.running_var.lerp_(variance.float() * count / (count - 1), norm.momentum)
@@ -83,12 +83,12 @@ def _run(kernel: Callable[..., None], tensors: list[Tensor], table: Tensor, sums
     """Shares the pixels among PyTorch's number of threads. Returns the kernel's `sums` for each channel."""
     channels, threads = tensors[0].shape[-1], torch.get_num_threads()
     arrays = [_as_array(tensor).reshape(-1, channels) for tensor in tensors]
-    blocks = -(-len(arrays[0]) // _BLOCK)
+    per_channel, blocks = _as_array(table), -(-len(arrays[0]) // _BLOCK)
     totals, step = np.zeros((blocks, sums, channels), np.float32), -(-blocks // (4 * threads))
 
     def work(first: int) -> None:
         pixels = slice(first * _BLOCK, (first + step) * _BLOCK)
-        kernel(*(array[pixels] for array in arrays), table.detach().numpy(), totals[first : first + step])
+        kernel(*(array[pixels] for array in arrays), per_channel, totals[first : first + step])
 
     list(_pool(threads).map(work, range(0, blocks, step)))
     return torch.from_numpy(totals.sum(0, np.float64))
