@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from palm_lightning.errors import InputError
+from palm_lightning.networks.batch_norm import separate_activations
 
 T = TypeVar("T")
 
@@ -89,6 +90,7 @@ class TimmTrunk(nn.Module):
         else:  # older models can only be cut as they are built
             self.options |= {"features_only": True, "out_indices": stages}
             self.model, self.stages = timm.create_model(name, **self.options), []
+        separate_activations(self.model)
         # DDP refuses parameters that get no gradient, and some models keep layers past the cut.
         with torch.enable_grad():
             outputs = self.eval()(torch.zeros(1, channels, size, size))
@@ -100,7 +102,7 @@ class TimmTrunk(nn.Module):
         import timm
 
         source = download(self.name, lambda: timm.create_model(self.name, pretrained=True, **self.options))
-        weights = source.state_dict()
+        weights = separate_activations(source).state_dict()
         self.model.load_state_dict({key: weights[key] for key in self.model.state_dict()})
 
     def forward(self, images: Tensor) -> list[Tensor]:

@@ -14,6 +14,7 @@ from palm_lightning.data.people import merge_people
 from palm_lightning.data.stream import Batch
 from palm_lightning.errors import InputError
 from palm_lightning.networks.base import Network
+from palm_lightning.networks.batch_norm import changed_by_syncing
 from palm_lightning.runs import FORMAT, RECORD, Checkpoint
 from palm_lightning.training.data import PalmData
 from palm_lightning.training.schedules import Cosine, Schedule
@@ -78,6 +79,8 @@ class PalmModule(LightningModule):
         self.record["trained_on"] = checkpoint.record["trained_on"]
 
     def setup(self, stage: str) -> None:
+        if getattr(self.trainer.strategy, "_layer_sync", None) and (changed := changed_by_syncing(self)):
+            raise InputError(f"Synchronising BatchNorm would change {changed[0]}. Set sync_batchnorm to false.")
         self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def configure_optimizers(self) -> Any:
