@@ -20,6 +20,7 @@ from palm_lightning.images import Photo
 
 TYPICAL_ARCH = 0.26  # how far the middle gap lies beyond the line of the outer two, in L
 MIN_VISIBLE = 0.7  # the share of an ROI that must lie within the photo
+MIN_UNIT = 4  # the least L, in pixels
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,16 @@ class Roi:
         points = apply(self.transform(frames), unit_grid(16, frames.device).to(frames.dtype))
         return ((points >= -0.5) & (points <= photo_size[..., None, :] - 0.5)).all(-1).float().mean(-1)
 
+    def accepts(self, frames: Tensor, photo_size: Tensor) -> Tensor:
+        """Whether photos of this (width, height) hold enough of these frames' squares."""
+        return (self.visible_share(frames, photo_size) >= MIN_VISIBLE) & (unit_length(frames) >= MIN_UNIT)
 
+    def cut(self, pixels: Tensor, frames: Tensor, oversample: int = 3) -> Tensor:
+        """The squares of N×H×W×C uint8 photos, from 0 to 1. Shards and bundles are both cut here."""
+        return sample(pixels, self.transform(frames), self.size, oversample, black_outside=False)
+
+
+PALM_CENTER = Roi()  # the paper's box, which a detector learns whatever ROI is cut later
 CLOSE_UP = Roi(offset=0.6, side=5.0)  # what a detector's second pass looks at
 
 
@@ -106,11 +116,11 @@ def gaps_around(frames: Tensor, middle: Tensor | None = None) -> Tensor:
     return torch.stack([2 * a - middle, middle, 2 * b - middle], dim=-2)
 
 
-def boxes_of(gaps: Tensor, roi: Roi) -> Tensor:
+def boxes_of(gaps: Tensor) -> Tensor:
     """Axis-aligned x1, y1, x2, y2 of the two double-finger-gaps, then of the palm-center."""
     frames, span = frame_of(gaps), (gaps[..., 1:, :] - gaps[..., :2, :]).abs()
     reach = span + span.flip(-1) / 4  # a box 2d long and d/2 thick, turned with the two points
-    corners = roi.corners(frames)
+    corners = PALM_CENTER.corners(frames)
     palm = torch.cat([corners.amin(-2), corners.amax(-2)], dim=-1)
     return torch.cat([torch.cat([frames - reach, frames + reach], dim=-1), palm[..., None, :]], dim=-2)
 
@@ -204,24 +214,18 @@ def sample(pixels: Tensor, transform: Tensor, size: int, oversample: int, black_
     return squares * ((x >= 0) & (x < width) & (y >= 0) & (y < height))
 
 
-def require_visible(frame: Tensor, photo: Photo, roi: Roi) -> None:
-    if unit_length(frame) < 4:
-        raise FailedScan("the finger gaps are only a few pixels apart")
-    if (visible := float(roi.visible_share(frame, torch.tensor(photo.size)))) < MIN_VISIBLE:
-        raise FailedScan(f"{1 - visible:.0%} of the palm is outside the photo")
+def require_accepted(frame: Tensor, photo: Photo, roi: Roi) -> None:
+    if not roi.accepts(frame, size := torch.tensor(photo.size)):
+        outside = f"{1 - float(roi.visible_share(frame, size)):.0%} of the palm is outside the photo"
+        raise FailedScan(outside if unit_length(frame) >= MIN_UNIT else "the finger gaps are only a few pixels apart")
 
 
 def cut_roi(photo: Photo, frame: Tensor, roi: Roi, check: bool = True) -> np.ndarray:
-    """The ROI's uint8 pixels, decoding no more of the photo's resolution than they need."""
+    """`Roi.cut` as H×W×C uint8 pixels, decoding no more of the photo's resolution than they need."""
     if check:
-        require_visible(frame, photo, roi)
-    pixels = photo.pixels(roi.size / (roi.side * float(unit_length(frame))))
-    extent = torch.tensor(pixels.shape[1::-1])
-    frame = rescale(frame.float(), extent / torch.tensor(photo.size))
-    corners = roi.corners(frame)
-    start = (corners.amin(0).floor() - 1).clamp(min=0).long()
-    stop = (corners.amax(0).ceil() + 2).long()
-    window = torch.from_numpy(pixels[start[1] : stop[1], start[0] : stop[0]]).permute(2, 0, 1).float()
-    oversample = math.ceil(roi.side * float(unit_length(frame)) / roi.size)
-    square = warp(window[None], roi.transform(frame - start)[None], roi.size, oversample)
-    return square[0].permute(1, 2, 0).round().byte().contiguous().numpy()
+        require_accepted(frame, photo, roi)
+    pixels = photo.pixels(roi.size / (roi.side * max(MIN_UNIT, float(unit_length(frame)))))
+    frame = rescale(frame.float(), torch.tensor(pixels.shape[1::-1]) / torch.tensor(photo.size))
+    oversample = max(3, math.ceil(roi.side * float(unit_length(frame)) / roi.size))
+    square = roi.cut(torch.from_numpy(pixels)[None], frame[None], oversample)
+    return (255 * square[0]).permute(1, 2, 0).round().byte().contiguous().numpy()

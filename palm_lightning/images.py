@@ -2,13 +2,26 @@
 
 import io
 import math
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import (  # noqa: F401
+    AvifImagePlugin,
+    BmpImagePlugin,
+    ExifTags,
+    Image,
+    ImageOps,
+    JpegImagePlugin,
+    PngImagePlugin,
+    PpmImagePlugin,
+    TiffImagePlugin,
+    UnidentifiedImageError,
+    WebPImagePlugin,
+)
 
 from palm_lightning.errors import InputError
 
@@ -26,15 +39,18 @@ _FORMATS = {
 }
 SUFFIXES = set(" ".join(_FORMATS.values()).split())
 
-pillow_heif.register_heif_opener()
-Image.MAX_IMAGE_PIXELS = None  # Photo applies MAX_PIXELS instead
+# `Image.open` would need two settings of the whole process changed: its limit on pixels, and its formats.
+_DECODERS = [Image.OPEN[name] for name in _FORMATS if name != "HEIF"] + [
+    (pillow_heif.HeifImageFile, pillow_heif.is_supported)
+]
 
 
 class Photo:
     """An image whose header has been read. Pixels are decoded on demand, at the scale needed."""
 
-    def __init__(self, content: bytes, name: str = "the image") -> None:
-        self.content, self.name = content, name
+    def __init__(self, content: bytes | Image.Image, name: str = "the image") -> None:
+        self.content, self.name = content if isinstance(content, bytes) else b"", name
+        self._given = None if isinstance(content, bytes) else content
         self._kept: Image.Image | None = None
         with self._explaining_faults():
             image = self._header = self._open()
@@ -57,6 +73,13 @@ class Photo:
             return cls(path.read_bytes(), name)
         except OSError as error:
             raise InputError(f"{name} can't be read: {error.strerror}.") from error
+
+    @classmethod
+    def of(cls, image: "Picture") -> "Photo":
+        """From a path, a PIL image, or an upright H×W or H×W×C array of uint8 or of floats from 0 to 1."""
+        if isinstance(image, Photo | Path | str):
+            return image if isinstance(image, Photo) else cls.open(image)
+        return cls(image if isinstance(image, Image.Image) else _from_array(np.asarray(image)))
 
     def pixels(self, scale: float = 1.0) -> np.ndarray:
         """Upright uint8 pixels, H×W×1 or H×W×3, at no less than `scale` times the full size."""
@@ -88,7 +111,12 @@ class Photo:
         return self._kept
 
     def _open(self) -> Image.Image:
-        return Image.open(io.BytesIO(self.content), formats=list(_FORMATS))
+        if self._given is not None:
+            return self._given.copy()
+        for decode, recognises in _DECODERS:
+            if recognises and recognises(self.content[:16]) is True:
+                return decode(io.BytesIO(self.content), "")
+        raise UnidentifiedImageError
 
     @contextmanager
     def _explaining_faults(self) -> Iterator[None]:
@@ -97,8 +125,24 @@ class Photo:
         except UnidentifiedImageError as error:
             cause = f"is not an image ({', '.join(_FORMATS)})" if self.content else "is empty"
             raise InputError(f"{self.name} {cause}.") from error
-        except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+        except Image.DecompressionBombError as error:  # which the TIFF and WebP decoders check for themselves
+            raise InputError(f"{self.name} has too many pixels for its format. Save it as a JPEG or a PNG.") from error
+        except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, IndexError, TypeError, struct.error) as error:
             raise InputError(f"{self.name} is damaged: {error}.") from error
+
+
+Picture = Photo | Path | str | Image.Image | np.ndarray
+
+
+def _from_array(pixels: np.ndarray) -> Image.Image:
+    if pixels.dtype.kind == "f" and pixels.size and pixels.min() >= 0 and pixels.max() <= 1:
+        pixels = np.rint(pixels * 255).astype(np.uint8)
+    if pixels.dtype != np.uint8 or not pixels.size or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise InputError(
+            f"Pixels must be an H×W or H×W×3 array, of uint8 or of floats from 0 to 1. This one is {pixels.dtype} "
+            f"of shape {pixels.shape}."
+        )
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 
 def encode(pixels: np.ndarray, lossless: bool = False) -> bytes:

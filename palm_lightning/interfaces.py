@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from palm_lightning.geometry import frame_of
 from palm_lightning.images import Photo
+from palm_lightning.specs import Described
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,14 @@ class Locator(ABC):
 
     @abstractmethod
     def locate(self, photo: Photo) -> Located:
-        """The palm, or a `FailedScan` that says why there is none."""
+        """The palm, or a `FailedScan` that says why there is none. `Roi.accepts` then judges its frame."""
 
     def identity(self) -> str:
         """Differs whenever the results may differ, so that shards are cut again."""
         return type(self).__name__
 
 
-class Matcher(nn.Module, ABC):
+class Matcher(Described, nn.Module, ABC):
     """Encodes ROIs as templates, and scores templates against each other."""
 
     #: Whom a learned matcher was trained on, as `data.people.record_people` describes them.

@@ -1,6 +1,7 @@
 import os
 import signal
 
+import pillow_heif
 import pytest
 import torch
 from helpers import TINY, labelled_hands
@@ -10,6 +11,7 @@ from palm_lightning.cli.main import main
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+pillow_heif.register_heif_opener()  # to write HEIC samples
 torch.set_num_threads(1)  # tests run two at a time
 os.environ |= {
     "WANDB_MODE": "disabled",

@@ -18,9 +18,10 @@ from palm_lightning.data.synthetic.palms import render_palm
 
 ROOT = Path(__file__).parents[1]
 TINY = ROOT / "tests" / "tiny.yaml"
-REAL_DATA = Path(os.environ.get("PALM_TEST_DATA", ROOT.parent / "shared" / "data"))
+REAL_DATA = Path(os.environ.get("PALM_TEST_DATA") or ROOT.parent / "shared" / "data")
 needs_real_data = pytest.mark.skipif(
-    not REAL_DATA.is_dir(), reason="real palms can't be redistributed; point PALM_TEST_DATA at a copy"
+    not (os.environ.get("PALM_TEST_DATA") or REAL_DATA.is_dir()),
+    reason="real palms can't be redistributed; point PALM_TEST_DATA at a copy",
 )
 COMMAND = [sys.executable, "-m", "palm_lightning"]
 

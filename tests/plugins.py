@@ -33,6 +33,19 @@ class TinyBackbone(Backbone):
         return self.layers(images)
 
 
+class PlainNet(nn.Module):
+    """Knows nothing of this package."""
+
+    def __init__(self, width: int = 8):
+        super().__init__()
+        self.width = width
+        self.features = nn.Sequential(nn.Conv2d(3, width, 5, 2, 2), nn.BatchNorm2d(width), nn.PReLU(width))
+        self.head = nn.Linear(width * 16 * 16, 24)
+
+    def forward(self, images):
+        return self.head(self.features(images).view(len(images), -1))
+
+
 class Thumbnails(Matcher):
     def encode(self, rois):
         small = F.adaptive_avg_pool2d(rois.mean(1, keepdim=True), 24)

@@ -8,23 +8,49 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import ROOT, read_rows
+from lightning.pytorch import Trainer
 
+from palm_lightning import PalmData, Verifier
 from palm_lightning.deploy import PalmVerifier, Scan
+from palm_lightning.runs import Checkpoint
 
 
 @pytest.fixture(autouse=True, params=sorted((ROOT / "tests/released").iterdir()), ids=lambda path: path.name)
 def sample(request, tmp_path):
-    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+    """A later folder holds only the formats that changed."""
+    for folder in sorted(request.param.parent.iterdir()):
+        if folder <= request.param:
+            shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
 
 
 def test_a_run_continues_on_its_shards_and_gives_its_threshold(cli, tmp_path):
     stored = {name: json.loads((tmp_path / f"run/{name}.json").read_text()) for name in ("metrics", "metrics-val")}
     answer = json.loads(cli("threshold", "run", "--far=0.1", "--json"))
     assert answer["threshold"] == stored["metrics-val"]["threshold_at_far"]["1e-1"]
+    assert "It has finished" in cli("fit", "--config=run/config.yaml")
+    (tmp_path / "run/metrics.json").unlink()
     assert "Continuing" in cli("fit", "--config=run/config.yaml")
     again = json.loads((tmp_path / "run/metrics.json").read_text())
     assert again["d_prime"] == pytest.approx(stored["metrics"]["d_prime"], abs=1e-3)
+
+
+def test_a_run_trains_on_and_keeps_its_best(cli, tmp_path):
+    before = read_rows(tmp_path / "run/metrics.csv")
+    cli("fit", "--config=run/config.yaml", "--trainer.max_epochs=4")
+    rows = [row for row in read_rows(tmp_path / "run/metrics.csv") if row["val/eer"]]
+    assert [row["val/eer"] for row in rows[:3]] == [row["val/eer"] for row in before if row["val/eer"]]
+    best = min(rows, key=lambda row: (float(row["val/eer"]), -float(row["val/d_prime"])))
+    assert len(rows) == 4 and Checkpoint("run").step == int(best["step"])
+
+
+def test_a_checkpoint_opens_in_python(tmp_path):
+    model = Verifier.load_from_checkpoint("run/checkpoints/best.ckpt")
+    data = PalmData(**Checkpoint("run").data_hyperparameters)
+    (found,) = Trainer(logger=False, enable_progress_bar=False).test(model, datamodule=data, verbose=False)
+    assert found["test/d_prime"] == pytest.approx(
+        json.loads((tmp_path / "run/metrics.json").read_text())["d_prime"], abs=1e-3
+    )
 
 
 def test_a_bundle_matches_its_gallery():

@@ -10,14 +10,14 @@ from palm_lightning.runs import RECORD, Checkpoint
 
 def edited(trained, path, change):
     content = torch.load(trained / "checkpoints/best.ckpt", weights_only=True)
-    change(content[RECORD])
+    change(content)
     path.parent.mkdir(parents=True, exist_ok=True)
     torch.save(content, path)
     return path
 
 
 def naming(class_path, **arguments):
-    return lambda record: record["config"]["model"]["init_args"].update(
+    return lambda content: content["hyper_parameters"].update(
         backbone={"class_path": class_path, "init_args": arguments}
     )
 
@@ -34,7 +34,7 @@ def test_a_pickled_call_is_not_run(tmp_path):
 
 
 def test_only_networks_are_instantiated(trained, tmp_path):
-    with pytest.raises(InputError, match="not a Backbone"):
+    with pytest.raises(InputError, match="not a Module"):
         trained_matcher(edited(trained, tmp_path / "run/x.ckpt", naming("logging.FileHandler", filename="ran")))
     assert not (tmp_path / "ran").exists()
 
@@ -50,7 +50,7 @@ def test_code_that_came_with_a_run_is_not_imported(trained, tmp_path, monkeypatc
 
 def test_a_newer_format_asks_for_an_upgrade(trained, tmp_path):
     with pytest.raises(InputError, match="Upgrade"):
-        Checkpoint(edited(trained, tmp_path / "x.ckpt", lambda record: record.update(format=99)))
+        Checkpoint(edited(trained, tmp_path / "x.ckpt", lambda content: content[RECORD].update(format=99)))
 
 
 def test_a_detector_is_not_a_verifier():

@@ -12,7 +12,7 @@ def test_the_installed_wheel_goes_from_training_to_the_app(tmp_path):
     pip, site = [sys.executable, "-m", "pip"], tmp_path / "site"
     finish(start("wheel", "--no-deps", "--no-build-isolation", "--wheel-dir=dist", ROOT, launcher=pip))
     finish(start("install", "--no-deps", f"--target={site}", *tmp_path.glob("dist/*.whl"), launcher=pip))
-    script = "from palm_lightning.training.configs import find_config; print(find_config('quickstart'))"
+    script = "from palm_lightning.cli.config.loading import find_config; print(find_config('quickstart'))"
     found = finish(start(script, launcher=[sys.executable, "-c"], PYTHONPATH=site))
     assert found.strip() == str(site / "palm_lightning/configs/quickstart.yaml")
 
@@ -33,4 +33,4 @@ def test_the_installed_wheel_goes_from_training_to_the_app(tmp_path):
     finally:
         server.kill()
         server.communicate()
-    assert (site / "palm_lightning/evaluation/report.html").is_file()
+    assert (site / "palm_lightning/evaluation/reports/report.html").is_file()

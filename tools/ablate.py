@@ -6,8 +6,8 @@ import copy
 
 from palm_lightning.data.shards import Shards
 from palm_lightning.evaluation.bench import Bench
-from palm_lightning.evaluation.comparison import rates_of
-from palm_lightning.evaluation.wording import percent, text_table
+from palm_lightning.evaluation.metrics.comparison import rates_of
+from palm_lightning.evaluation.reports.wording import percent, text_table
 from palm_lightning.matchers.codes import Bocv
 from palm_lightning.matchers.named import trained_matcher
 from palm_lightning.matchers.network import NetworkMatcher

@@ -21,7 +21,7 @@ import numpy as np
 from benchmarks import commands, deploying, growth, scoring, training
 from benchmarks.case import MAXRSS_PER_MB, Case, Timing
 
-from palm_lightning.evaluation.wording import text_table
+from palm_lightning.evaluation.reports.wording import text_table
 from palm_lightning.files import write_json
 
 

@@ -13,15 +13,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from palm_lightning.data.prepare import Source, prepare
 from palm_lightning.data.readers import CsvReader
+from palm_lightning.data.shards.preparing import Source, prepare
 from palm_lightning.errors import FailedScan
 from palm_lightning.evaluation.bench import Bench
-from palm_lightning.evaluation.comparison import rates_of
-from palm_lightning.evaluation.detection import frame_metrics
-from palm_lightning.evaluation.wording import percent, text_table
-from palm_lightning.geometry import frame_of
+from palm_lightning.evaluation.metrics.comparison import rates_of
+from palm_lightning.evaluation.metrics.locating import frame_metrics
+from palm_lightning.evaluation.reports.wording import percent, text_table
+from palm_lightning.geometry import Roi, frame_of
 from palm_lightning.images import Photo
+from palm_lightning.inference import TrainedDetector
 from palm_lightning.locators.labels import LabelLocator
 from palm_lightning.locators.named import locator_named
 from palm_lightning.matchers.named import NamedMatcher
@@ -34,7 +35,7 @@ def compare(folder: Path, name: str, matchers: list[NamedMatcher]) -> list[str]:
     for frame, sample in zip(found, samples):
         photo, start = Photo.open(folder / sample.name, sample.name), time.perf_counter()
         with contextlib.suppress(FailedScan):
-            frame.copy_(locator.locate(photo).frame)
+            frame.copy_(TrainedDetector(locator, Roi()).locate(photo).frame)
         seconds.append(time.perf_counter() - start)
     metrics = frame_metrics(
         found, found[:, 0, 0].isfinite(), frame_of(torch.from_numpy(np.array([s.gaps for s in samples])))

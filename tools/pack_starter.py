@@ -13,7 +13,6 @@ if __name__ == "__main__":
         parser.error("this run saw real images, so its weights can't be shipped")
     # Half precision halves the file. BatchNorm's small vectors are too sensitive for it.
     weights = {name: value.half() if value.ndim > 1 else value for name, value in checkpoint.state.items()}
-    record = {key: checkpoint.record[key] for key in ("kind", "trained_on")}
-    record["config"] = {"model": checkpoint.record["config"]["model"]}
-    save_checkpoint(STARTER, record, weights)
+    record = {key: checkpoint.record[key] for key in ("kind", "trained_on", "roi")}
+    save_checkpoint(STARTER, record, checkpoint.hyperparameters, weights)
     print(f"{STARTER}: {STARTER.stat().st_size / 1e6:.1f} MB")

@@ -15,9 +15,10 @@ from sklearn.datasets import load_sample_images
 from palm_lightning.data.readers import CsvReader
 from palm_lightning.data.synthetic.drawing import photograph, skin_colour
 from palm_lightning.errors import FailedScan
-from palm_lightning.evaluation.detection import frame_metrics
-from palm_lightning.geometry import frame_of
+from palm_lightning.evaluation.metrics.locating import frame_metrics
+from palm_lightning.geometry import Roi, frame_of
 from palm_lightning.images import Photo, encode
+from palm_lightning.inference import TrainedDetector
 from palm_lightning.locators.named import locator_named
 
 PICTURES = "astronaut brick camera chelsea coffee coins grass gravel immunohistochemistry moon page rocket retina"
@@ -57,7 +58,7 @@ if __name__ == "__main__":
     for pixels, gaps in (case for cases in (turned_hands(options.set, random), no_hands(random)) for case in cases):
         true.append(frame_of(torch.from_numpy(gaps)))
         try:
-            found.append(locator.locate(Photo(encode(np.atleast_3d(pixels.copy())))).frame)
+            found.append(TrainedDetector(locator, Roi()).locate(Photo(encode(np.atleast_3d(pixels.copy())))).frame)
         except FailedScan:
             found.append(torch.full((2, 2), torch.nan))
     frames = torch.stack(found)

@@ -19,8 +19,8 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     from palm_lightning.data.splits import Split
     from palm_lightning.data.workers import usable_cores
     from palm_lightning.deploy.bundle import Bundle
-    from palm_lightning.deploy.calibration import BundleMatcher
-    from palm_lightning.deploy.export import recalibrate, summary
+    from palm_lightning.deploy.export.bundling import recalibrate, summary
+    from palm_lightning.deploy.export.calibration import BundleMatcher
     from palm_lightning.evaluation.bench import Bench
 
     bundle, shards = Bundle(options.bundle, usable_cores()), Shards(options.data).require("rois")

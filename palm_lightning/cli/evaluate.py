@@ -56,8 +56,8 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     require_writable(options.out)
 
     from palm_lightning.evaluation.context import caveats
-    from palm_lightning.evaluation.report import headline, write_report
-    from palm_lightning.evaluation.wording import text_table
+    from palm_lightning.evaluation.reports.page import headline, write_report
+    from palm_lightning.evaluation.reports.wording import text_table
 
     shards, outcomes = _from_files(files, options.out) if files else _from_matchers(options)
     for result, folder in outcomes:
@@ -111,18 +111,16 @@ def _bundle(name: str) -> "Matcher | None":
         return None
     from palm_lightning.data.workers import usable_cores
     from palm_lightning.deploy.bundle import Bundle
-    from palm_lightning.deploy.calibration import BundleMatcher
+    from palm_lightning.deploy.export.calibration import BundleMatcher
 
     return BundleMatcher(Bundle(name, usable_cores()))
 
 
 def _own_split(matchers: list["NamedMatcher"], shards: "Shards") -> dict[str, Any]:
     """A run that is tested on the set it came from keeps its split."""
-    from palm_lightning.data.splits import Split
-
     records = [named.checkpoint.record for named in matchers if named.checkpoint]
     splits = [
-        vars(Split.of(record["config"]["data"]))
+        record["split"]
         for record in records
         if record.get("data", {}).get("source_digest") == shards.manifest["source_digest"]
     ]

@@ -8,7 +8,7 @@ from palm_lightning.cli.options import rate
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
-    parser.add_argument("run", type=Path, help="a verifier's run")
+    parser.add_argument("run", type=Path, help="a verifier's run or checkpoint")
     parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE", help="the folder to write")
     parser.add_argument("--detector", default="starter", metavar="RUN|starter")
     parser.add_argument("--far", type=rate, default=1e-4, help="the false accept rate (default 1e-4)")
@@ -21,7 +21,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     if options.int8 and options.format != "onnx":
         parser.error("--int8 is for ONNX alone; its threshold wouldn't hold for the other format's float weights")
 
-    from palm_lightning.deploy.export import export, summary
+    from palm_lightning.deploy.export.bundling import export, summary
 
     bundle = export(options.run, options.detector, options.out, options.far, options.int8, options.format, options.data)
     print(summary(bundle))

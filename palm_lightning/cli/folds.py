@@ -11,11 +11,11 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.epilog = "Any option of `fit` can follow."
     options, overrides = parser.parse_known_args(arguments)
 
-    from palm_lightning.training.configs import find_config
+    from palm_lightning.cli.config.loading import find_config
 
     config = find_config(options.config)
 
-    from palm_lightning.training.folds import gather_folds, run_folds
+    from palm_lightning.cli.cross_validation import gather_folds, run_folds
 
     if not options.gather:
         run_folds(config, overrides, options.out)

@@ -28,7 +28,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     if options.labels:
         require_writable(options.labels.parent)
 
-    from palm_lightning.geometry import Roi
+    from palm_lightning.geometry import Roi, require_accepted
     from palm_lightning.images import Photo
     from palm_lightning.locators.named import locator_named
     from palm_lightning.locators.outputs import list_photos, save_pictures, write_labels
@@ -43,6 +43,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         try:
             photo = Photo.open(path)
             found = locator.locate(photo)
+            require_accepted(found.frame, photo, roi)
             if options.out:
                 save_pictures(options.out, sample.name, photo, found, roi)
             a, b = ([round(value, 2) for value in point] for point in found.frame.tolist())

@@ -5,6 +5,7 @@ import errno
 import sys
 from importlib import import_module
 
+from palm_lightning.cli.messages import with_flags
 from palm_lightning.errors import InputError
 from palm_lightning.memory import keep_freed_memory
 
@@ -46,13 +47,11 @@ def main(arguments: list[str] | None = None) -> None:
     module, purpose = COMMANDS[command]
     if command != "serve":  # which runs for days, and should shrink again after a large upload
         keep_freed_memory()
+    command_parser = argparse.ArgumentParser(f"palm-lightning {command}", description=f"{purpose}.", allow_abbrev=False)
     try:
-        command_parser = argparse.ArgumentParser(
-            f"palm-lightning {command}", description=f"{purpose}.", allow_abbrev=False
-        )
         import_module(f"palm_lightning.cli.{module}").main(command_parser, arguments[1:])
     except InputError as error:
-        parser.exit(2, f"error: {error}\n")
+        parser.exit(2, f"error: {with_flags(str(error), command_parser)}\n")
     except BrokenPipeError:  # as when the output goes to `head`
         raise SystemExit(141) from None
     except OSError as error:

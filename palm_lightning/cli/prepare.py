@@ -30,9 +30,9 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add_split_options(parser)
     options = parser.parse_args(arguments)
 
-    from palm_lightning.data.prepare import Source, prepare
+    from palm_lightning.data.shards.preparing import Source, prepare
+    from palm_lightning.data.shards.summary import summarise
     from palm_lightning.data.splits import Split
-    from palm_lightning.data.summary import summarise
     from palm_lightning.geometry import Roi
     from palm_lightning.locators.named import with_locators
 

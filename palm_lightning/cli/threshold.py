@@ -4,13 +4,17 @@ import json
 import os
 from argparse import ArgumentParser
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from palm_lightning.cli.options import rate
+
+if TYPE_CHECKING:
+    from palm_lightning.evaluation.metrics.score_record import ScoreRecord
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument(
-        "source", type=Path, metavar="RUN_OR_CSV", help="a run, or a CSV with the columns score,genuine"
+        "source", type=Path, metavar="RUN_OR_CSV", help="a run, a checkpoint, or a CSV with the columns score,genuine"
     )
     parser.add_argument("--far", type=rate, default=1e-4, help="the false accept rate (default 1e-4)")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
@@ -27,13 +31,26 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     from palm_lightning.evaluation.thresholds import describe, pick_threshold, scores_of
 
     source = options.source
-    records, notes = scores_of(source)
+    records, notes = _scores_of_checkpoint(source) if source.suffix == ".ckpt" else scores_of(source)
     choice = pick_threshold(records, options.far)
     print(json.dumps(choice | {"notes": notes}) if options.json else "\n".join([describe(choice), *notes]))
     usual = source / "det.png" if source.is_dir() else source.with_name(f"{source.stem}-det.png")
     if plot := options.plot or (not options.json and os.access(usual.parent, os.W_OK) and usual):
-        from palm_lightning.evaluation.plots import det_plot, save_plot
+        from palm_lightning.evaluation.reports.plots import det_plot, save_plot
 
         save_plot(det_plot(records), plot)
         if not options.json:
             print(f"DET plot: {plot}")
+
+
+def _scores_of_checkpoint(path: Path) -> tuple[dict[str, "ScoreRecord"], list[str]]:
+    """Those of its run, or else new ones from its own shards."""
+    from palm_lightning.evaluation.bench import own_bench
+    from palm_lightning.evaluation.thresholds import scores_of, scores_on
+    from palm_lightning.matchers.named import trained_matcher
+    from palm_lightning.runs import Checkpoint
+
+    checkpoint = Checkpoint(path).require("verifier")
+    if (run := checkpoint.run) and run.scores("test").exists():
+        return scores_of(run.folder)
+    return scores_on(own_bench(checkpoint), trained_matcher(checkpoint))

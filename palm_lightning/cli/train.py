@@ -6,6 +6,7 @@ from pathlib import Path
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("-c", "--config", action="append", default=[], help="a YAML file, or a shipped config's name")
+    parser.add_argument("--ckpt_path", metavar="CHECKPOINT", help="other weights; measuring them needs no config")
     parser.epilog = (
         "Any setting of the config can follow, such as --data.source DIR, --data.shards DIR, --data.fold K, "
         "--trainer.default_root_dir RUN or --trainer.max_epochs N. --print_config shows their values, "
@@ -13,15 +14,23 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     )
     known, overrides = parser.parse_known_args(arguments)
     overrides = ["--help" if argument == "--help-all" else argument for argument in overrides]
-    if not known.config and not overrides:
+    if not (known.config or known.ckpt_path or overrides):
         parser.error("give a config, such as --config quickstart")
 
-    from palm_lightning.training.configs import find_config, run_name
+    from palm_lightning.cli.config.loading import config_of_checkpoint, find_config, run_name
 
     configs: list[Path] = [find_config(name) for name in known.config]
+    command, name = parser.prog.split()[-1], run_name(configs)
+    options = [f"--config={path}" for path in configs]
+    if known.ckpt_path:
+        overrides.append(f"--ckpt_path={known.ckpt_path}")
+        if not configs and command != "fit":
+            options, name = config_of_checkpoint(known.ckpt_path), Path(known.ckpt_path).stem
 
-    from palm_lightning.training.session import PalmCLI
+    from palm_lightning.cli.assembly import PalmCLI
+    from palm_lightning.cli.fit import fit
+    from palm_lightning.cli.measure import measure
+    from palm_lightning.cli.trainer import explaining_mistakes
 
-    command = parser.prog.split()[-1]
-    cli = PalmCLI(command, [*(f"--config={path}" for path in configs), *overrides], run_name(configs))
-    getattr(cli, command)()
+    with explaining_mistakes():
+        (fit if command == "fit" else measure)(PalmCLI(command, [*options, *overrides], name))

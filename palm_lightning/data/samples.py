@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from palm_lightning.geometry import Roi
 from palm_lightning.images import SUFFIXES
 
 _LITTER = ("thumbs.db", "desktop.ini")
@@ -25,8 +26,8 @@ class Sample:
     device: str = ""
     gaps: np.ndarray | None = None  # see `geometry`; NaN marks a photo known to hold no hand
     problem: str = ""  # why the sample can't be used
-    #: Set for generated samples, which have no file: returns pixels, and gaps for a whole hand.
-    render: Callable[[], tuple[np.ndarray, np.ndarray | None]] | None = None
+    #: Set for generated samples, which have no file: returns that ROI's pixels, or a whole hand's with its gaps.
+    render: Callable[[Roi], tuple[np.ndarray, np.ndarray | None]] | None = None
 
 
 @dataclass

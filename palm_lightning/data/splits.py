@@ -1,10 +1,8 @@
 """Who trains, validates and tests. Splits are by person, so both palms stay on one side."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any
 
 from palm_lightning.data.samples import natural
 from palm_lightning.errors import InputError
@@ -39,11 +37,6 @@ class Split:
             raise InputError(f"The fold is {self.fold}; choose 1 to {FOLDS}.")
         if not (self.test_share > 0 and self.val_share >= 0 and self.test_share + self.val_share < 1):
             raise InputError("test_share must be above 0, and with val_share it must leave people to train on.")
-
-    @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Split":
-        """From a config's `data` section."""
-        return cls(**{field.name: options[field.name] for field in fields(cls)})
 
     @property
     def watched(self) -> str:

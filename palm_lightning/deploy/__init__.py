@@ -1,9 +1,6 @@
-"""Export, the bundle's runtime, the gallery and the web app.
-
-`bundle`, `gallery`, `verifier` and `app` import neither torch nor Lightning.
-"""
+"""Verifying with a bundle: its runtime, the gallery and the web app. Only `export` imports torch."""
 
 from palm_lightning.deploy.bundle import Bundle, Scan
-from palm_lightning.deploy.verifier import Decision, PalmVerifier
+from palm_lightning.deploy.decisions import Decision, PalmVerifier
 
 __all__ = ["Bundle", "Decision", "PalmVerifier", "Scan"]

@@ -13,9 +13,9 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import Base64Bytes, BaseModel
 
+from palm_lightning.deploy.decisions import Decision, PalmVerifier
 from palm_lightning.deploy.gallery import AlreadyEnrolled, NotEnrolled, checked_name
 from palm_lightning.deploy.guards import FailureLimit, Guard
-from palm_lightning.deploy.verifier import Decision, PalmVerifier
 from palm_lightning.errors import FailedScan, InputError
 from palm_lightning.images import Photo
 

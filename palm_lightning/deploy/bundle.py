@@ -10,17 +10,13 @@ import onnxruntime
 
 from palm_lightning.errors import FailedScan, InputError
 from palm_lightning.files import check_format, read_json
-from palm_lightning.images import Photo
+from palm_lightning.images import Photo, Picture
 
 FORMAT = 1
 MANIFEST = "bundle.json"
 TEMPLATES_PER_PALM = 3
 WORKING_SIDE = 1280  # larger photos are reduced while they are decoded
 FAILURES = {1: "no palm with three finger gaps was found", 2: "too much of the palm is outside the photo"}
-
-Pixels = Photo | Path | str | np.ndarray
-
-onnxruntime.disable_telemetry_events()
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class Bundle:
     >>> first, second = bundle.scan("a.jpg"), bundle.scan("b.jpg")
     >>> bundle.score(first.templates, second.templates[:1]).max() >= bundle.threshold()[0]
 
-    Photos are paths, `Photo`s, or upright H×W×3 uint8 RGB arrays. A bundle may be shared between threads.
+    Photos are paths, PIL images or upright RGB arrays. A bundle may be shared between threads.
     """
 
     def __init__(self, folder: Path | str, threads: int = 1) -> None:
@@ -55,6 +51,7 @@ class Bundle:
             raise InputError(f"{folder} is not a bundle. Make one with `palm-lightning export`.")
         self.manifest: dict[str, Any] = read_json(self.folder / MANIFEST)
         check_format(self.manifest, FORMAT, self.folder / MANIFEST)
+        onnxruntime.disable_telemetry_events()
         self._options = onnxruntime.SessionOptions()
         self._options.intra_op_num_threads, self._options.log_severity_level = threads, 3
         self._options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -83,12 +80,12 @@ class Bundle:
         beyond = max(0.0, wanted - measured[-1] - 1e-9)
         return float(np.interp(wanted, measured, thresholds) + beyond * calibration["per_decade"]), bool(beyond)
 
-    def locate(self, photo: Pixels) -> Found:
+    def locate(self, photo: Picture) -> Found:
         pixels, scale = _pixels(photo)
         frame, corners, confidence = self._locate(pixels)
         return Found((frame + 0.5) * scale - 0.5, (corners + 0.5) * scale - 0.5, confidence)
 
-    def scan(self, photo: Pixels) -> Scan:
+    def scan(self, photo: Picture) -> Scan:
         """Raises `FailedScan` where the photo shows no usable palm."""
         pixels, _ = _pixels(photo)
         (rois,) = self.run("crop", pixels=pixels, frame=self._locate(pixels)[0])
@@ -113,12 +110,10 @@ class Bundle:
         return frame, corners, confidence.item()
 
 
-def _pixels(photo: Pixels) -> tuple[np.ndarray, np.ndarray]:
+def _pixels(photo: Picture) -> tuple[np.ndarray, np.ndarray]:
     """RGB pixels, and the factors from their coordinates to the photo's."""
-    if isinstance(photo, np.ndarray):
-        if photo.dtype != np.uint8 or photo.ndim != 3 or photo.shape[2] != 3 or not photo.size:
-            raise InputError(f"Pixels must be an H×W×3 uint8 array, not {photo.dtype} of shape {photo.shape}.")
+    if isinstance(photo, np.ndarray) and photo.dtype == np.uint8 and photo.shape[2:] == (3,) and photo.size:
         return photo, np.ones(2)
-    photo = photo if isinstance(photo, Photo) else Photo.open(photo)
+    photo = Photo.of(photo)
     pixels = photo.within(WORKING_SIDE)
     return np.broadcast_to(pixels, (*pixels.shape[:2], 3)), np.array(photo.size) / pixels.shape[1::-1]

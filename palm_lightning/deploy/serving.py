@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from palm_lightning.deploy.app import create_app
-from palm_lightning.deploy.verifier import PalmVerifier
+from palm_lightning.deploy.decisions import PalmVerifier
 from palm_lightning.errors import InputError
 
 
@@ -24,7 +24,7 @@ def serve(
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
-        raise InputError(f"Can't listen on {host}, port {port} ({error}). Choose another --host or --port.") from error
+        raise InputError(f"Can't listen on {host}, port {port} ({error}). Choose another `host` or `port`.") from error
     # Or the body of each answer would wait 40 ms for the client to acknowledge its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     bound, port = listener.getsockname()[:2]

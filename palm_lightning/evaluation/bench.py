@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,16 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from palm_lightning.data.loader import Decoder, unwrap
 from palm_lightning.data.people import merge_people, record_people
+from palm_lightning.data.sampler import EvaluationSampler
 from palm_lightning.data.shards import Shards
 from palm_lightning.data.splits import Split
-from palm_lightning.data.stream import EVALUATION_BATCH, Decoder, each_once, unwrap
 from palm_lightning.errors import InputError
-from palm_lightning.evaluation.comparison import Comparison
+from palm_lightning.evaluation.metrics.comparison import Comparison
 from palm_lightning.evaluation.protocols import Trial, trials
 from palm_lightning.interfaces import Matcher
+from palm_lightning.runs import Checkpoint
 
 
 @dataclass
@@ -54,7 +57,7 @@ class Bench:
 
     def batches(self, rows: np.ndarray, purpose: str) -> Iterator[tuple[Tensor, Tensor]]:
         decoder = Decoder([self.shards])
-        for task in tqdm(each_once(rows, EVALUATION_BATCH), purpose, leave=False, disable=None):
+        for task in tqdm(EvaluationSampler(rows), purpose, leave=False, disable=None):
             batch = unwrap(decoder[task])
             rois = batch["images"].float()
             if self.noise_variance:  # seeded by the image, so that every matcher sees the same noise
@@ -86,3 +89,15 @@ class Bench:
                 for item in (templates[np.searchsorted(rows, side)], palms[side])
             ]
         return Comparison(matcher.score, *sides)
+
+
+def own_bench(checkpoint: Checkpoint, folder: Path | None = None) -> Bench:
+    """The people who set a trained model's threshold. `folder` holds its shards if they have moved."""
+    record = checkpoint.record
+    if "split" not in record:
+        raise InputError(f"{checkpoint.path} has no validation people of its own. Give a verifier that was trained.")
+    if not (shards := Shards(folder).require("rois") if folder else checkpoint.shards()):
+        raise InputError(f"The run's shards are no longer in {record['shards']}. Give their folder as `data`.")
+    if any(shards.identity[key] != record["data"][key] for key in ("source_digest", "roi")):
+        raise InputError(f"{shards.folder} holds other data than the run's. Give the run's own shards as `data`.")
+    return Bench(shards, checkpoint.split, checkpoint.split.watched)

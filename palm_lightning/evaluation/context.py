@@ -30,6 +30,8 @@ def caveats(metrics: dict[str, Any]) -> list[str]:
         notes.append(f"Images that gave no sample, and so are in no figure: {metrics['failed_to_acquire']:,}.")
     if metrics.get("images_outside_protocol"):
         notes.append(f"{metrics['images_outside_protocol']:,} images name no session or device, and are in no figure.")
+    if metrics.get("images_past_batch_limit"):
+        notes.append(f"A limit on batches left out {metrics['images_past_batch_limit']:,} images of this set.")
     if metrics.get("no_validation_set"):
         notes.append("There is no validation set: the per-epoch figures and the threshold come from the test people.")
     if metrics.get("generated_data"):

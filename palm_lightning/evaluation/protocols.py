@@ -47,7 +47,7 @@ def selections(n: int, k: int) -> list[list[int]]:
 def _k_sample(shards: Shards, rows: np.ndarray, k: int) -> list[Trial]:
     _, starts, sizes = np.unique(shards.index["palm"][rows], return_index=True, return_counts=True)
     if sizes.max() <= k:
-        raise InputError(f"No palm has more than {k} images, so none is left to probe. Lower --k.")
+        raise InputError(f"No palm has more than {k} images, so none is left to probe. Lower `k`.")
     enrolled = np.zeros((4, len(rows)), bool)
     for start, size in zip(starts, sizes):
         for flags, chosen in zip(enrolled, selections(size, min(k, size))):

@@ -10,15 +10,15 @@ from torch import Tensor
 
 from palm_lightning.errors import InputError
 from palm_lightning.evaluation.bench import Bench
-from palm_lightning.evaluation.comparison import Comparison, rates_of
 from palm_lightning.evaluation.context import context_of
-from palm_lightning.evaluation.findings import by_condition, suspects, worst_pairs
-from palm_lightning.evaluation.intervals import intervals
+from palm_lightning.evaluation.metrics.comparison import Comparison, rates_of
+from palm_lightning.evaluation.metrics.intervals import intervals
+from palm_lightning.evaluation.metrics.ranks import rank1, ranks
+from palm_lightning.evaluation.metrics.rates import FARS, error_rates
+from palm_lightning.evaluation.metrics.score_record import ScoreRecord
 from palm_lightning.evaluation.protocols import Trial
-from palm_lightning.evaluation.ranks import rank1, ranks
-from palm_lightning.evaluation.rates import FARS, error_rates
+from palm_lightning.evaluation.reports.findings import by_condition, suspects, worst_pairs
 from palm_lightning.evaluation.score_files import export_scores, read_scores
-from palm_lightning.evaluation.scores import ScoreRecord
 from palm_lightning.interfaces import Matcher
 
 CMC_RANKS = 20

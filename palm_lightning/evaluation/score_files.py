@@ -9,9 +9,9 @@ import numpy as np
 
 from palm_lightning.data.shards import Shards
 from palm_lightning.errors import InputError
-from palm_lightning.evaluation.comparison import Comparison, Pairs
+from palm_lightning.evaluation.metrics.comparison import Comparison, Pairs
+from palm_lightning.evaluation.metrics.score_record import ScoreRecord
 from palm_lightning.evaluation.protocols import Trial
-from palm_lightning.evaluation.scores import ScoreRecord
 from palm_lightning.tables import read_table, write_table
 
 COLUMNS = ("score", "genuine", "probe", "gallery", "probe_subject", "gallery_subject")

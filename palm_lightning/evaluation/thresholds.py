@@ -4,13 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from palm_lightning.errors import InputError
-from palm_lightning.evaluation.context import caveats
-from palm_lightning.evaluation.intervals import intervals
-from palm_lightning.evaluation.rates import FARS, why_no_threshold
+from palm_lightning.evaluation.bench import Bench
+from palm_lightning.evaluation.context import caveats, context_of
+from palm_lightning.evaluation.metrics.intervals import intervals
+from palm_lightning.evaluation.metrics.rates import FARS, why_no_threshold
+from palm_lightning.evaluation.metrics.score_record import ScoreRecord
+from palm_lightning.evaluation.reports.wording import percent, text_table, threshold_text
 from palm_lightning.evaluation.score_files import read_scores
-from palm_lightning.evaluation.scores import ScoreRecord
-from palm_lightning.evaluation.wording import percent, text_table, threshold_text
 from palm_lightning.files import read_json
+from palm_lightning.interfaces import Matcher
 from palm_lightning.runs import Checkpoint, Run
 
 
@@ -34,6 +36,17 @@ def scores_of(source: Path) -> tuple[dict[str, ScoreRecord], list[str]]:
     if "validation" not in found and not metrics["no_validation_set"]:
         raise InputError(f"{source} has no validation scores. Run `palm-lightning validate --config {run.config}`.")
     return {name: ScoreRecord.load(path) for name, (path, _) in found.items()}, caveats(metrics)
+
+
+def scores_on(bench: Bench, matcher: Matcher) -> tuple[dict[str, ScoreRecord], list[str]]:
+    """As `scores_of`, for a model whose scores weren't saved."""
+    records = {}
+    for part in dict.fromkeys([bench.part, "test"]):
+        comparison = bench.compare(matcher, bench.encode(matcher, part), part, bench.trials(part)[0])
+        people = bench.shards.index["person"][bench.rows(part)]
+        records["validation" if part == "val" else part] = ScoreRecord.of(comparison, people, people)
+    context = context_of(bench.shards, bench.people(bench.part), matcher.trained_on)
+    return records, caveats(context | {"no_validation_set": bench.part == "test"})
 
 
 def pick_threshold(records: dict[str, ScoreRecord], far: float) -> dict[str, Any]:
@@ -82,7 +95,7 @@ def describe(choice: dict[str, Any]) -> str:
     lines = [f"From {source}: {choice['genuine_pairs']:,} genuine and {choice['impostor_pairs']:,} impostor pairs."]
     lines += [text_table(list(zip(*filled))), ""]
     if choice["threshold"] is None:
-        return "\n".join([*lines, f"No threshold: {choice['reason']}. Add people, or choose a higher --far."])
+        return "\n".join([*lines, f"No threshold: {choice['reason']}. Add people, or choose a higher FAR."])
     lines.append(
         f"For FAR {choice['target_far']:g}, accept when score >= {threshold_text(choice['threshold'])} "
         f"(TAR {percent(choice['tar'])})."

@@ -8,7 +8,7 @@ import torch
 from scipy.ndimage import map_coordinates
 
 from palm_lightning.errors import FailedScan, InputError
-from palm_lightning.geometry import Roi, apply, cut_roi, frame_of, gaps_around, invert, require_visible
+from palm_lightning.geometry import Roi, apply, cut_roi, gaps_around, invert
 from palm_lightning.images import Photo
 from palm_lightning.interfaces import Located, Locator
 from palm_lightning.locators.valley_shape import key_point, valley_model
@@ -50,7 +50,6 @@ class AsmLocator(Locator):
 
     def locate(self, photo: Photo) -> Located:
         rough = self.start.locate(photo)
-        require_visible(rough.frame, photo, Roi())
         view, transform = cut_roi(photo, rough.frame, VIEW, check=False), VIEW.transform(rough.frame)
         boxes = ((apply(invert(transform), rough.gaps) + 1) * VIEW.size / 2 - 0.5).numpy() @ [1, 1j]
         colourless = view.shape[2] == 1 or np.ptp(view, axis=2).max() < 3
@@ -64,7 +63,6 @@ class AsmLocator(Locator):
             raise FailedScan("one of the boxes holds no valley between two fingers")
         in_view = torch.tensor([[point.real, point.imag] for point in points])
         gaps = apply(transform, (in_view + 0.5) * 2 / VIEW.size - 1)
-        require_visible(frame_of(gaps), photo, Roi())
         return Located(gaps, min(rough.confidence, float(np.mean(strengths))))
 
 

@@ -10,7 +10,7 @@ import torch
 from scipy.ndimage import map_coordinates, maximum_filter1d, minimum_filter1d
 
 from palm_lightning.errors import FailedScan
-from palm_lightning.geometry import Roi, require_visible, rescale
+from palm_lightning.geometry import rescale
 from palm_lightning.images import Photo
 from palm_lightning.interfaces import Located, Locator
 
@@ -26,9 +26,7 @@ class SilhouetteLocator(Locator):
         misfit, gaps = min((_three_gaps(mask, brightness) for mask in _masks(pixels)), key=lambda fit: fit[0])
         if misfit > 1:
             raise FailedScan("three gaps between the fingers can't be seen against the background")
-        located = Located(rescale(gaps, torch.tensor(photo.size) / torch.tensor(pixels.shape[1::-1])))
-        require_visible(located.frame, photo, Roi())
-        return located
+        return Located(rescale(gaps, torch.tensor(photo.size) / torch.tensor(pixels.shape[1::-1])))
 
 
 def _masks(pixels: np.ndarray) -> Iterator[np.ndarray]:

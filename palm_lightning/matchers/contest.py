@@ -41,9 +41,9 @@ def contest(
 ) -> Iterator[tuple[Result, Path]]:
     """Each matcher's result and its folder, which is `out` itself when it is alone."""
     if from_gallery and bench.protocol == "all-pairs":
-        raise InputError("all-pairs has no gallery to learn from. Choose another --protocol, or --learn-from train.")
+        raise InputError("all-pairs has no gallery to learn from. Choose another `protocol`, or `learn_from=train`.")
     if fuse and (len(matchers) < 2 or not bench.people("val")):
-        raise InputError("--fuse needs two or more matchers, and validation people to calibrate on.")
+        raise InputError("`fuse` needs two or more matchers, and validation people to calibrate on.")
     entrants = [Entrant(named, bench, from_gallery) for named in matchers]
     names = distinct_names([named.label for named in matchers] + ["fused"] * fuse)
     folders = [out / folder_name(name) if len(names) > 1 else out for name in names]

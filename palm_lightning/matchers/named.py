@@ -5,13 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from torch import nn
 
 from palm_lightning.errors import InputError
+from palm_lightning.geometry import Roi
 from palm_lightning.interfaces import Matcher
 from palm_lightning.matchers.codes import Bocv, CompCode, OrdinalCode
 from palm_lightning.matchers.ddbc import Ddbc
-from palm_lightning.networks import Backbone
-from palm_lightning.runs import Checkpoint, find_class, looks_like_class_path, save_checkpoint
+from palm_lightning.matchers.network import NetworkMatcher
+from palm_lightning.networks import Backbone, PlainBackbone
+from palm_lightning.runs import Checkpoint, save_checkpoint
+from palm_lightning.specs import describe, find_class, looks_like_class_path
 
 CLASSICAL: dict[str, type[Matcher]] = {"bocv": Bocv, "compcode": CompCode, "ordinal": OrdinalCode, "ddbc": Ddbc}
 
@@ -25,9 +29,8 @@ class NamedMatcher:
         if ready is not None:  # such as a bundle, which lies above this layer
             self.label, self.matcher = Path(name).resolve().name, ready
         elif kind in CLASSICAL or (looks_like_class_path(kind) and not Path(name).exists()):
-            matcher_class = CLASSICAL.get(kind) or find_class(kind, Matcher)  # type: ignore[type-abstract]
-            self.label, self.options = name, _options(matcher_class, listed)
-            self.matcher = matcher_class(**self.options).eval()
+            matcher_class = CLASSICAL.get(kind) or find_class(kind, Matcher)
+            self.label, self.matcher = name, matcher_class(**_options(matcher_class, listed)).eval()
         elif Path(name).exists():
             self.checkpoint = Checkpoint(name).require("verifier")
             self.label, self.matcher = (
@@ -41,29 +44,30 @@ class NamedMatcher:
 
     def save(self, path: Path) -> None:
         matcher = self.matcher
-        spec = {"class_path": f"{type(matcher).__module__}.{type(matcher).__name__}", "init_args": self.options}
-        record = {
-            "kind": "verifier",
-            "trained_on": matcher.trained_on,
-            "config": {"model": {"init_args": {"matcher": spec}}},
-        }
-        save_checkpoint(path, record, matcher.state_dict(prefix="matcher."))
+        record = {"kind": "verifier", "trained_on": matcher.trained_on}
+        save_checkpoint(path, record, {"matcher": describe(matcher)}, matcher.state_dict(prefix="matcher."))
 
 
 def trained_matcher(source: Checkpoint | Path | str) -> Matcher:
     """The matcher of a run folder or a checkpoint."""
     checkpoint = (source if isinstance(source, Checkpoint) else Checkpoint(source)).require("verifier")
-    backbones = []
-    if "backbone" in checkpoint.record["config"]["model"]["init_args"]:
-        backbones.append(checkpoint.build("backbone", Backbone))  # type: ignore[type-abstract]
-    matcher = checkpoint.build("matcher", Matcher, *backbones)  # type: ignore[type-abstract]
+    options = checkpoint.hyperparameters
+    matcher: Matcher
+    if "backbone" in options:
+        backbone = checkpoint.build("backbone", nn.Module)
+        if not isinstance(backbone, Backbone):
+            backbone = PlainBackbone(backbone, options["input_size"], options["input_channels"])
+        matcher = checkpoint.build("matcher", NetworkMatcher, backbone)
+        matcher.use_roi(Roi(**checkpoint.record["roi"]))
+    else:  # a classical one
+        matcher = checkpoint.build("matcher", Matcher)
     checkpoint.load_into(matcher, "matcher.")
     matcher.trained_on = checkpoint.record["trained_on"]
     return matcher.eval()
 
 
 def _options(matcher_class: type[Matcher], listed: str) -> dict[str, Any]:
-    parameters = inspect.signature(matcher_class).parameters
+    parameters = dict(list(inspect.signature(matcher_class.__init__).parameters.items())[1:])
     options = {}
     for item in filter(None, listed.split(",")):
         key, has_value, text = item.partition("=")

@@ -3,6 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+from palm_lightning.geometry import Roi
 from palm_lightning.interfaces import Matcher
 from palm_lightning.networks import Backbone
 from palm_lightning.networks.layers import eager_on_cpu
@@ -14,6 +15,9 @@ class NetworkMatcher(Matcher):
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
         self.backbone = backbone
+
+    def use_roi(self, roi: Roi) -> None:
+        """Is told which square of the palm the ROIs show. Override it if the score depends on that."""
 
     def encode(self, rois: Tensor) -> Tensor:
         return F.normalize(self.backbone(self.backbone.fit_input(rois)).float())

@@ -35,10 +35,14 @@ class PatchMatcher(NetworkMatcher):
         super().__init__(backbone)
         if not isinstance(backbone, PatchNet) or not 1 <= zoom <= 2:
             raise InputError("PatchMatcher needs a PatchNet backbone, and a zoom from 1 to 2.")
-        self.embedding_weight, scales, roi = embedding_weight, sorted({1 / zoom, 1, zoom}), Roi()
+        self.embedding_weight, self.scales = embedding_weight, sorted({1 / zoom, 1, zoom})
+        self.use_roi(Roi())
+
+    def use_roi(self, roi: Roi) -> None:
         # The crop grows from the middle of AB, which lies above the ROI.
         for name, anchor in (("across", 0), ("down", -2 * roi.offset / roi.side)):
-            self.register_buffer(name, torch.stack([_zooming(scale, anchor) for scale in scales]), persistent=False)
+            matrices = torch.stack([_zooming(scale, anchor) for scale in self.scales])
+            self.register_buffer(name, matrices.to(next(self.parameters()).device), persistent=False)
 
     def encode(self, rois: Tensor) -> Tensor:
         embeddings, codes = split_output(self.backbone(self.backbone.fit_input(rois)))
@@ -64,8 +68,8 @@ class PatchMatcher(NetworkMatcher):
 
     def _zoomed(self, codes: Tensor) -> Tensor:
         """N×scales×32×32×6."""
-        tall = (self.down @ codes.flatten(2)[:, None]).unflatten(3, (CELLS, -1))
-        return torch.einsum("sxw,nsywp->nsyxp", self.across, tall)
+        tall = (self.down.float() @ codes.flatten(2)[:, None]).unflatten(3, (CELLS, -1))
+        return torch.einsum("sxw,nsywp->nsyxp", self.across.float(), tall)
 
 
 def _agreement(zoomed: Tensor, patches: Tensor) -> Tensor:

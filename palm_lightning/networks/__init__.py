@@ -1,6 +1,6 @@
 """Plain `nn.Module`s, with no Lightning in them. Constructing one never downloads anything."""
 
-from palm_lightning.networks.base import Backbone, BoxNetwork, DetectorNetwork
+from palm_lightning.networks.base import Backbone, BoxNetwork, DetectorNetwork, PlainBackbone
 from palm_lightning.networks.iresnet import IR50
 from palm_lightning.networks.keypoints import KeypointNet
 from palm_lightning.networks.mobilefacenet import MobileFaceNet
@@ -17,6 +17,7 @@ __all__ = [
     "KeypointNet",
     "MobileFaceNet",
     "PatchNet",
+    "PlainBackbone",
     "Ssd",
     "TimmBackbone",
     "TinyYolo",

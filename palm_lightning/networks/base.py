@@ -1,19 +1,26 @@
 """What the verifier and the detector ask of a network."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from palm_lightning.data.augment.colour import grey
-from palm_lightning.data.augment.crops import resize
 from palm_lightning.geometry import frame_from_boxes, gaps_around, overlap
-from palm_lightning.networks.layers import channels_last
+from palm_lightning.networks.layers import channels_last, weights_type
+from palm_lightning.specs import Described
+from palm_lightning.transforms.colour import grey
+from palm_lightning.transforms.crops import resize
 
 
-class Network(nn.Module, ABC):
+class Network(Described, nn.Module, ABC):
     """Takes N×`channels`×`size`×`size` images from 0 to 1."""
+
+    #: Whether training may swap its layers for faster ones with the same results. Only this package's networks
+    #: allow it, so that a user's own is never modified.
+    tunable: ClassVar[bool] = False
+    #: Whether its weights were loaded or trained, so that pretrained ones must not replace them.
+    has_weights = False
 
     def __init__(self, size: int, channels: int = 3) -> None:
         super().__init__()
@@ -22,10 +29,14 @@ class Network(nn.Module, ABC):
     def load_pretrained(self) -> None:
         """Fetch starting weights, if any. Called when a new run starts, and never to restore one."""
 
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self.has_weights = True
+        super()._load_from_state_dict(*args, **kwargs)
+
     def fit_input(self, images: Tensor) -> Tensor:
         """Grey or RGB squares of any size, as this network takes them."""
         images = resize(grey(images) if self.channels == 1 else images, self.size)
-        return channels_last(images.expand(-1, self.channels, -1, -1))
+        return channels_last(images.expand(-1, self.channels, -1, -1).to(weights_type(self)))
 
 
 class Backbone(Network):
@@ -34,6 +45,24 @@ class Backbone(Network):
     @abstractmethod
     def forward(self, images: Tensor) -> Tensor:
         """N×D embeddings, not yet normalised."""
+
+
+class PlainBackbone(Backbone):
+    """Any module that turns N×`channels`×`size`×`size` images from 0 to 1 into N×D embeddings.
+
+    Args:
+        module: The network, which is used as it is.
+        size: The input's side.
+        channels: 1 or 3. By default what its first convolution takes.
+    """
+
+    def __init__(self, module: nn.Module, size: int, channels: int | None = None) -> None:
+        first = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d)), None)
+        super().__init__(size, channels or (1 if first and first.in_channels == 1 else 3))
+        self.module = module
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.module(images.clone(memory_format=torch.contiguous_format))  # it may use `view`
 
 
 class DetectorNetwork(Network):

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from palm_lightning.data.augment.colour import grey
-from palm_lightning.data.augment.crops import resize
+from palm_lightning.transforms.colour import grey
+from palm_lightning.transforms.crops import resize
 
 RADIUS = 17
 FREQUENCY, SIGMA = 0.0916, 5.6179  # cycles per pixel, and pixels
@@ -40,6 +40,6 @@ def responses(rois: Tensor, filters: Tensor, size: int, stride: int = 1) -> Tens
     images = images - images.mean((1, 2, 3), keepdim=True)  # changes nothing but the rounding
     spare = -filters.shape[-1] % stride
     padded = F.pad(images, (RADIUS, RADIUS + spare - stride + 1) * 2, mode="replicate")
-    filters = F.pad(filters[:, None].float(), (0, spare) * 2)
+    filters = F.pad(filters[:, None].to(images.dtype), (0, spare) * 2)
     # A strided convolution, as a dense one over blocks of pixels. With one channel, its gradient is slow.
     return F.conv2d(F.pixel_unshuffle(padded, stride), F.pixel_unshuffle(filters, stride))

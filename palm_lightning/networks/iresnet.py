@@ -24,6 +24,8 @@ class Unit(nn.Module):
 
 
 class IR50(Backbone):
+    tunable = True
+
     def __init__(self, size: int = 224, embedding_size: int = 512, dropout: float = 0.4) -> None:
         super().__init__(size)
         layers, width = [*conv_bn(3, 64, 3), nn.PReLU(64)], 64

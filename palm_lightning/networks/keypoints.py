@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from palm_lightning.geometry import frame_of, unit_length
 from palm_lightning.networks.base import DetectorNetwork
-from palm_lightning.networks.layers import TimmTrunk, conv_bn, dry_run
+from palm_lightning.networks.layers import TimmTrunk, conv_bn, dry_run, full_width
 
 STRIDE = 8
 _FAR, _NEAR = 32.0, 8.0  # pixels per unit of the two kinds of offset
@@ -26,6 +26,8 @@ class KeypointNet(DetectorNetwork):
         second_looks: How often a hand is looked at again, upright and close up.
         threshold: The confidence below which a scan fails.
     """
+
+    tunable = True
 
     def __init__(
         self,
@@ -58,7 +60,7 @@ class KeypointNet(DetectorNetwork):
             features = blend(maps.pop() + F.interpolate(features, scale_factor=2))
         # The offsets need more than bfloat16's three digits.
         with torch.autocast(images.device.type, enabled=False):
-            return [self.head(features.float())]
+            return [self.head(full_width(features))]
 
     def _cells(self, outputs: list[Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         """Cell centres, hand and gap logits, each cell's three gaps, and its vote for the nearest gap."""

@@ -1,6 +1,7 @@
 """Parts that several networks share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -47,13 +48,32 @@ def standardise(images: Tensor) -> Tensor:
     return centred * (centred.square().mean((1, 2, 3), keepdim=True) + 1e-5).rsqrt()
 
 
+def weights_type(module: nn.Module) -> torch.dtype:
+    return next((weights.dtype for weights in module.parameters()), torch.float32)
+
+
+def full_width(values: Tensor) -> Tensor:
+    """Half precision as float32. Float64 stays."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Afterwards each layer is in the mode that it was in."""
+    modes = {layer: layer.training for layer in module.modules()}
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for layer, training in modes.items():
+            layer.training = training
+
+
 def dry_run(module: nn.Module, channels: int, size: int) -> Tensor:
     """A module's output for blank images, which shows its shape and leaves BatchNorm as it was."""
-    training = module.training
-    with torch.no_grad():
-        output = module.eval()(torch.zeros(2, channels, size, size, device=next(module.parameters()).device))
-    module.train(training)
-    return output
+    with evaluating(module):
+        return module(next(module.parameters()).new_zeros(2, channels, size, size))
 
 
 def download(name: str, fetch: Callable[[], T]) -> T:
@@ -61,8 +81,9 @@ def download(name: str, fetch: Callable[[], T]) -> T:
         return fetch()
     except (OSError, RuntimeError) as error:
         raise InputError(
-            f"The pretrained weights of {name} aren't cached and can't be fetched ({error}). Run `fit` with "
-            "--prepare_only on a machine that is online, or set the network's `pretrained` to false."
+            f"The pretrained weights of {name} aren't cached and can't be fetched ({error}). Fetch them on a "
+            "machine that is online and shares this one's cache, as `palm-lightning fit --prepare_only` does, or "
+            "set the network's `pretrained` to false."
         ) from error
 
 

@@ -8,7 +8,7 @@ from pytorch_metric_learning.losses import ArcFaceLoss, CosFaceLoss
 from torch import Tensor, nn
 
 from palm_lightning.errors import InputError
-from palm_lightning.runs import find_class
+from palm_lightning.specs import find_class
 
 
 def build_loss(name: str, options: dict[str, Any], num_classes: int, embedding_size: int) -> nn.Module:

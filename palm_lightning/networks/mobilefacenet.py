@@ -29,6 +29,8 @@ class Bottleneck(nn.Module):
 class MobileFaceNet(Backbone):
     """Ends in a global depthwise convolution, which weighs each position of the palm differently."""
 
+    tunable = True
+
     def __init__(self, size: int = 224, embedding_size: int = 512) -> None:
         super().__init__(size)
         layers, width = [*_activated(3, 64, 3, 2), *_activated(64, 64, 3, groups=64)], 64

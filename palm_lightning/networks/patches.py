@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from palm_lightning.networks.filters import RADIUS, gabor_bank, responses
-from palm_lightning.networks.layers import eager_on_cpu
+from palm_lightning.networks.layers import eager_on_cpu, full_width
 from palm_lightning.networks.timm_backbone import TimmBackbone
 
 PLANES, CELLS, STRIDE = 6, 32, 4
@@ -59,7 +59,7 @@ class PatchNet(TimmBackbone):
         self.codes = LineCodes()
 
     def forward(self, images: Tensor) -> Tensor:
-        return torch.cat([super().forward(images).float(), self.codes(images).flatten(1)], dim=1)
+        return torch.cat([full_width(super().forward(images)), self.codes(images).flatten(1)], dim=1)
 
 
 def split_output(outputs: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,9 +11,9 @@ from torchvision.models.detection.ssd import SSD
 from torchvision.models.feature_extraction import create_feature_extractor
 from torchvision.ops import box_iou
 
-from palm_lightning.geometry import Roi, boxes_of
+from palm_lightning.geometry import boxes_of
 from palm_lightning.networks.base import BoxNetwork
-from palm_lightning.networks.layers import TimmTrunk, conv_bn, download, dry_run
+from palm_lightning.networks.layers import TimmTrunk, conv_bn, download, dry_run, full_width
 
 
 class ShuffleNetTrunk(nn.Module):
@@ -55,6 +55,7 @@ class Pyramid(nn.Module):
 class Ssd(BoxNetwork):
     """`name` is a timm model, or one of torchvision's `shufflenet_v2_…`."""
 
+    tunable = True
     anchors: Tensor
 
     def __init__(self, name: str = "mobilenetv2_100", pretrained: bool = True, size: int = 300) -> None:
@@ -72,11 +73,11 @@ class Ssd(BoxNetwork):
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         outputs = self.ssd.head(list(self.ssd.backbone((images - 0.45) / 0.225).values()))
-        return {name: output.float() for name, output in outputs.items()}
+        return {name: full_width(output) for name, output in outputs.items()}
 
     def loss(self, outputs: dict[str, Tensor], gaps: Tensor) -> Tensor:
         labels = torch.tensor([1, 1, 2], device=gaps.device)  # torchvision keeps 0 for the background
-        boxes, present = boxes_of(gaps, Roi()).nan_to_num(), gaps[:, 0, 0].isfinite().tolist()
+        boxes, present = boxes_of(gaps).nan_to_num(), gaps[:, 0, 0].isfinite().tolist()
         overlaps = box_iou(boxes.flatten(0, 1), self.anchors).unflatten(0, (-1, 3))
         nothing = torch.full_like(self.anchors[:, 0], -1, dtype=torch.long)
         matches = [self.ssd.proposal_matcher(overlap) if hand else nothing for overlap, hand in zip(overlaps, present)]

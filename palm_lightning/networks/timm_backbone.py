@@ -18,6 +18,8 @@ class TimmBackbone(Backbone):
         dropout: Before the head's linear layer.
     """
 
+    tunable = True
+
     def __init__(
         self,
         name: str = "mobilenetv4_conv_small",

@@ -5,9 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import box_convert
 
-from palm_lightning.geometry import Roi, boxes_of, overlap
+from palm_lightning.geometry import boxes_of, overlap
 from palm_lightning.networks.base import BoxNetwork
-from palm_lightning.networks.layers import conv_bn
+from palm_lightning.networks.layers import conv_bn, full_width
 
 # Widths and heights at the 416 input, for the maps of stride 32 and 16.
 _ANCHORS = {32: [(81, 82), (135, 169), (344, 319)], 16: [(10, 14), (23, 27), (37, 58)]}
@@ -22,6 +22,7 @@ def _conv(inputs: int, outputs: int, kernel: int = 3) -> nn.Sequential:
 class TinyYolo(BoxNetwork):
     """`size` is a multiple of 32."""
 
+    tunable = True
     priors: Tensor
 
     def __init__(self, size: int = 416) -> None:
@@ -58,7 +59,9 @@ class TinyYolo(BoxNetwork):
         coarse = self.to_32(fine)
         maps = [coarse, torch.cat([self.up(coarse), fine], dim=1)]
         cells = [head(neck(features)) for head, neck, features in zip(self.heads, self.necks, maps)]
-        return [torch.cat([cell.permute(0, 2, 3, 1).reshape(len(images), -1, _OUTPUTS) for cell in cells], 1).float()]
+        return [
+            full_width(torch.cat([cell.permute(0, 2, 3, 1).reshape(len(images), -1, _OUTPUTS) for cell in cells], 1))
+        ]
 
     def _decode(self, raw: Tensor) -> Tensor:
         centres = self.priors[:, :2] + raw[..., :2].sigmoid() * self.priors[:, 4:]
@@ -66,14 +69,14 @@ class TinyYolo(BoxNetwork):
         return box_convert(torch.cat([centres, sizes], dim=-1), "cxcywh", "xyxy")
 
     def loss(self, outputs: list[Tensor], gaps: Tensor) -> Tensor:
-        raw, true = outputs[0], boxes_of(gaps, Roi()).nan_to_num(-1)
+        raw, true = outputs[0], boxes_of(gaps).nan_to_num(-1)
         centres, sizes = (true[..., :2] + true[..., 2:]) / 2, (true[..., 2:] - true[..., :2]).clamp(min=1)
         # A box belongs to the anchor of the most similar shape, in the cell that holds its centre.
         place = (centres[:, :, None] - self.priors[:, :2]) / self.priors[:, 4:]
         common = torch.minimum(sizes[:, :, None], self.priors[:, 2:4]).prod(-1)
         likeness = common / (sizes.prod(-1)[..., None] + self.priors[:, 2:4].prod(-1) - common)
         fit, owner = (likeness * ((place >= 0) & (place < 1)).all(-1)).max(-1)
-        in_view = (fit > 0).float()
+        in_view = (fit > 0).to(raw.dtype)
 
         chosen, prior = raw.gather(1, owner[..., None].expand(-1, -1, _OUTPUTS)), self.priors[owner]
         classes = torch.eye(2, device=raw.device).repeat_interleave(2, dim=0)[:3].expand(len(raw), -1, -1)

@@ -1,1 +1,1 @@
-"""The LightningModules, their data module and their callbacks."""
+"""The LightningModules, the data module, and the callbacks that make a run's folder."""

@@ -1,20 +1,32 @@
 """The detector (DeepMPV+, sections 3.2 and 4.2.1): any network that finds the finger gaps."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from palm_lightning.data.augment import Draws
-from palm_lightning.data.augment.views import Views
-from palm_lightning.data.stream import Batch
+from palm_lightning.data.loader import Batch
 from palm_lightning.errors import InputError
-from palm_lightning.locators.detector import HandFinder
+from palm_lightning.evaluation.metrics.locating import CLASSES, DELTA, average_precision, frame_metrics, miss_rate_curve
+from palm_lightning.evaluation.reports.plots import miss_rate_plot
+from palm_lightning.geometry import boxes_of, frame_of, rescale
+from palm_lightning.locators.trained import HandFinder
 from palm_lightning.networks import BoxNetwork, DetectorNetwork
+from palm_lightning.specs import build
+from palm_lightning.training.distributed import gather_objects
+from palm_lightning.training.measurement import Measurement, criterion
 from palm_lightning.training.module import PalmModule
+from palm_lightning.transforms import Draws, Views
 
 
 class Detector(PalmModule):
-    """
+    """Learns to find the palm. It logs `train/loss`, `val/median_error` and `val/failed_scans`, among others.
+
+    >>> model = Detector(KeypointNet(), init_from="starter")
+    >>> Trainer(max_epochs=40).fit(model, datamodule=PalmData("csv", "photos"))
+
     Args:
         network: A keypoint or box network.
         views: How photos are turned, zoomed and cluttered. `augment` then changes their colours.
@@ -24,34 +36,62 @@ class Detector(PalmModule):
 
     def __init__(self, network: DetectorNetwork, views: Views | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.finder, self.views = HandFinder(network), views or Views()
+        self.finder = HandFinder(build(self.keep("network", network), DetectorNetwork))
+        self.views = build(self.keep("views", views) or Views, Views)
         if moving := [type(step).__name__ for step in self.augmentations if step.moves_pixels]:
             raise InputError(f"{moving[0]} would move a detector's pixels away from their points. Use `views`.")
+        self.photos: list[dict[str, Any]] = []  # what this rank has found in the current validation or test
 
     @property
     def network(self) -> DetectorNetwork:
         return self.finder.network
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        draws = Draws(batch["draws"])
-        with self.full_precision():
-            views, gaps = self.views(batch["images"], batch["size"], batch["gaps"], self.network.size, draws)
-            views = self.network.fit_input(self.augment(views, draws))
-        outputs = self.run_network(views)
-        with self.full_precision():
-            return self.network.loss(outputs, gaps)
+    def batch_loss(self, batch: Batch, draws: Draws, run_network: Callable[[Tensor], Any]) -> Tensor:
+        views, gaps = self.views(batch["images"], batch["size"], batch["gaps"], self.network.size, draws)
+        return self.network.loss(run_network(self.network.fit_input(self.augment(views, draws))), gaps)
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        pixels, network, boxes = batch["images"].permute(0, 2, 3, 1), self.network, None
+    def forward(self, photos: Tensor) -> tuple[Tensor, Tensor]:
+        """The gaps and the confidence of the largest hand in each of N×C×H×W uint8 photos."""
         with self.full_precision():
-            gaps, confidence = self.finder(pixels)
-            if isinstance(network, BoxNetwork):
-                boxes = network.boxes(network(self.finder.whole_view(pixels)[0]))
-        return {"gaps": gaps, "confidence": confidence, "boxes": boxes}
+            return self.finder(photos.permute(0, 2, 3, 1))
 
-    test_step = validation_step
+    def on_validation_epoch_start(self) -> None:
+        self.photos = []
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        (gaps, confidence), network, true = self(batch["images"]), self.network, batch["gaps"].cpu()
+        found = frame_of(gaps)
+        accepted = (confidence >= network.threshold) & self.data.shards.roi.accepts(found, batch["size"])
+        columns = zip(batch["row"].tolist(), found.cpu(), accepted.cpu(), frame_of(true))
+        photos = [dict(zip(("row", "found", "accepted", "true"), values)) for values in columns]
+        if isinstance(network, BoxNetwork):
+            with self.full_precision():
+                boxes = network.boxes(network(self.finder.whole_view(batch["images"].permute(0, 2, 3, 1))[0]))
+            true_boxes = boxes_of(rescale(true, network.size / batch["images"].shape[-1]))
+            for index, photo in enumerate(photos):
+                count, kept = 3 if true[index].isfinite().all() else 0, boxes["scores"][index] > 0
+                photo["boxes"] = {key: value[index, kept].cpu() for key, value in boxes.items()}
+                photo["true_boxes"] = {"boxes": true_boxes[index, :count], "labels": torch.tensor([0, 0, 1])[:count]}
+        self.photos += photos
+
+    on_test_epoch_start, test_step = on_validation_epoch_start, validation_step
 
     def predict_step(self, batch: Batch, batch_idx: int) -> Batch:
-        with self.full_precision():
-            gaps, confidence = self.finder(batch["images"].permute(0, 2, 3, 1))
-        return {"row": batch["row"], "gaps": gaps, "confidence": confidence}
+        return {"row": batch["row"], **dict(zip(("gaps", "confidence"), self(batch["images"])))}
+
+    def measure(self, final: bool) -> Measurement:
+        everyone = (photo for rank in gather_objects(self.photos) for photo in rank if photo["row"] >= 0)
+        photos, curves = sorted(everyone, key=lambda photo: photo["row"]), {}
+        metrics = frame_metrics(*(torch.stack([each[key] for each in photos]) for key in ("found", "accepted", "true")))
+        if "boxes" in photos[0]:
+            found, true = ([photo[key] for photo in photos] for key in ("boxes", "true_boxes"))
+            metrics |= average_precision(found, true)
+            if final:
+                delta = DELTA * self.network.size
+                curves = {name: miss_rate_curve(found, true, label, delta) for label, name in enumerate(CLASSES)}
+                metrics |= {f"lamr_{name}": curve["lamr"] for name, curve in curves.items()} | {"miss_rate": curves}
+        headline: dict[str, float | None] = {key: value for key, value in metrics.items() if isinstance(value, float)}
+        error = (metrics["capped_mean_error"] or 0) + (metrics["false_scans"] or 0) / 2
+        headline["criterion"] = criterion(error, metrics.get("map", 0))
+        rows = np.array([photo["row"] for photo in photos])
+        return Measurement(metrics, headline, rows, lambda: {"miss_rate": miss_rate_plot(curves)} if curves else {})

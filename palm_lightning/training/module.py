@@ -1,34 +1,49 @@
-"""What the verifier and the detector share: optimiser, starting weights, seeding and compilation."""
+"""What the verifier and the detector share: hyperparameters, starting weights, the optimiser and logging."""
 
-import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from palm_lightning.data.augment import Augmentation, Draws
+from palm_lightning.data.loader import Batch
 from palm_lightning.data.people import merge_people
-from palm_lightning.data.stream import Batch
 from palm_lightning.errors import InputError
+from palm_lightning.evaluation.context import context_of
+from palm_lightning.geometry import Roi
 from palm_lightning.networks.base import Network
-from palm_lightning.networks.batch_norm import changed_by_syncing
 from palm_lightning.runs import FORMAT, RECORD, Checkpoint
-from palm_lightning.training.data import PalmData
+from palm_lightning.runs.migration import upgrade
+from palm_lightning.specs import UNDESCRIBED, build, class_paths, describe, factory, is_undescribed
+from palm_lightning.training.datamodule import PalmData
+from palm_lightning.training.measurement import Measurement
+from palm_lightning.training.resuming import align_loop, seeded
 from palm_lightning.training.schedules import Cosine, Schedule
-from palm_lightning.training.tuning import avoid_slow_cpu_kernels
+from palm_lightning.training.support import require_supported
+from palm_lightning.training.tuning import compiled, constructor_options, fused, keep_constants_local, tune
+from palm_lightning.transforms import Augmentation, Draws
 
-OptimizerFactory = Callable[[Iterable], torch.optim.Optimizer]
+_RECORDED = ("trained_on", "roi", "data", "shards", "split", "classes")
 
 
-class PalmModule(LightningModule):
-    """
+class PalmModule(LightningModule, ABC):
+    """In Python, each part may be an object, or be written as in a config: a class's name, or a `class_path` with
+    `init_args`.
+
     Args:
         augment: Operations on each training batch, in order.
-        optimizer: Any of torch's, by name or class path.
-        schedule: The learning rate's course. By default a cosine with warm-up.
+        optimizer: Any of torch's, by name or class path, or a function from the parameters to one.
+        schedule: The learning rate's course over the whole run. By default a cosine with warm-up.
+        scheduler: Any of torch's schedulers in place of `schedule`. It steps after each epoch.
         init_from: A run whose weights start this one. The identities may all be new.
         compile: Compile the network, which takes a minute or two.
     """
@@ -40,24 +55,65 @@ class PalmModule(LightningModule):
     def __init__(
         self,
         augment: list[Augmentation] | None = None,
-        optimizer: OptimizerFactory = torch.optim.AdamW,
+        optimizer: Callable[[Iterable], Optimizer] = torch.optim.AdamW,
         schedule: Schedule | None = None,
+        scheduler: Callable[[Optimizer], LRScheduler] | None = None,
         init_from: str | None = None,
         compile: bool | None = None,
     ) -> None:
         super().__init__()
-        self.augmentations = nn.ModuleList(augment or [])
-        self.make_optimizer, self.schedule = optimizer, schedule or Cosine()
-        self.init_from, self.wants_compiling = init_from, compile
+        if schedule and scheduler:
+            raise InputError("Give either `schedule` or `scheduler`.")
+        #: The training arguments that a checkpoint couldn't store, and that were not given again.
+        self.lost_arguments: list[str] = []
+        steps = self.keep("augment", augment) or []
+        self.augmentations = nn.ModuleList(build(step, Augmentation) for step in steps)
+        self.make_optimizer = factory(self.keep("optimizer", optimizer), Optimizer)
+        self.schedule = build(self.keep("schedule", schedule) or Cosine, Schedule)
+        given = self.keep("scheduler", scheduler)
+        self.make_scheduler = factory(given, LRScheduler) if given else None
+        self.init_from, self.wants_compiling = self.keep("init_from", init_from), self.keep("compile", compile)
         self.record: dict[str, Any] = {"format": FORMAT, "kind": self.kind, "trained_on": None}
+        #: The figures of the last validation or test, as in `metrics.json`.
+        self.metrics: dict[str, Any] = {}
+        #: The same with its scores and plots, for callbacks at the end of that validation or test.
+        self.measurement: Measurement | None = None
+        self.started = False  # whether it has its starting weights, or later ones
+        self.run_network: Callable[[Tensor], Any] | None = None
+
+    def keep(self, name: str, value: Any, **options: Any) -> Any:
+        """Stores an argument among the hyperparameters, as plain data, and returns it."""
+        self.save_hyperparameters({name: describe(value, **options)})
+        if not is_undescribed(value):
+            return value
+        self.lost_arguments.append(name)
+        return None
 
     @property
-    def network(self) -> Network:
-        raise NotImplementedError
+    @abstractmethod
+    def network(self) -> Network: ...
+
+    @abstractmethod
+    def batch_loss(self, batch: Batch, draws: Draws, run_network: Callable[[Tensor], Any]) -> Tensor:
+        """Is called in full precision. Only `run_network` uses the Trainer's."""
+
+    @abstractmethod
+    def measure(self, final: bool) -> Measurement:
+        """The figures of all ranks' validation or test steps. Every rank must call it."""
 
     @property
     def data(self) -> PalmData:
-        return self.trainer.datamodule  # type: ignore[attr-defined]
+        if not isinstance(data := self.trainer.datamodule, PalmData):  # type: ignore[attr-defined]
+            raise InputError(f"A {type(self).__name__} needs a PalmData. Give it to the Trainer as datamodule=.")
+        return data
+
+    @property
+    def watched_prefix(self) -> str:
+        """The logged names say so when a run with no validation set watches its test people."""
+        return "val" if self.data.split.watched == "val" else "test_people"
+
+    def use_roi(self, roi: Roi) -> None:
+        self.record["roi"] = asdict(roi)
 
     def augment(self, images: Tensor, draws: Draws) -> Tensor:
         for augmentation in self.augmentations:
@@ -67,58 +123,162 @@ class PalmModule(LightningModule):
     def full_precision(self) -> torch.autocast:
         return torch.autocast(self.device.type, enabled=False)
 
-    def start_new_run(self, data: PalmData) -> None:
-        if self.init_from:
+    # Weights and checkpoints
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Path | str, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
+        """Lightning's, but it also takes a run's folder, and runs no code that came with the checkpoint."""
+        checkpoint = Checkpoint(checkpoint_path).require(cls.kind)
+        stored = {name: value for name, value in checkpoint.hyperparameters.items() if name not in kwargs}
+        for name in stored.keys() & {"backbone", "matcher", "network"}:
+            checkpoint.require_described(name)
+        by_name = [value for name, value in stored.items() if isinstance(value, str) and name != "init_from"]
+        checkpoint.require_installed(*class_paths(stored), *by_name)
+        options: dict[str, Any] = stored | kwargs | {"weights_only": True}
+        with torch.random.fork_rng(devices=[]):
+            return super().load_from_checkpoint(checkpoint.for_lightning(), *args, **options)
+
+    def load_starting_weights(self) -> None:
+        """Those of `init_from`, or else the network's pretrained ones. A restored model keeps its own."""
+        if not self.started and self.init_from:
             self.restore(Checkpoint(self.init_from))
-        else:
-            self.network.load_pretrained()
-        self.record["trained_on"] = merge_people([self.record["trained_on"], data.trained_on()])
+        elif not (self.started or self.network.has_weights):
+            with torch.random.fork_rng(devices=[]):
+                self.network.load_pretrained()
+        self.started = self.network.has_weights = True
+
+    on_validation_start = on_test_start = on_predict_start = load_starting_weights
 
     def restore(self, checkpoint: Checkpoint) -> None:
+        """The trained model's weights alone, without the loss's."""
         checkpoint.require(self.kind).load_into(self.get_submodule(self.model_key), f"{self.model_key}.")
-        self.record["trained_on"] = checkpoint.record["trained_on"]
+        self.record["trained_on"], self.started = checkpoint.record["trained_on"], True
+        self.use_roi(Roi(**checkpoint.record["roi"]))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[RECORD] = checkpoint.get(RECORD, {}) | self.record
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        upgrade(checkpoint)
+        self.record |= {key: value for key, value in checkpoint[RECORD].items() if key in _RECORDED}
+        self.use_roi(Roi(**self.record.get("roi", {})))
+        self.started = True
+        if self.is_fitting() and "optimizer_states" in checkpoint:
+            align_loop(checkpoint, self.trainer, checkpoint[type(self.data).__qualname__]["position"])
+
+    def is_fitting(self) -> bool:
+        return self._trainer is not None and self.trainer.state.fn == "fit" and not self.trainer.state.stopped
+
+    # Training
 
     def setup(self, stage: str) -> None:
-        if getattr(self.trainer.strategy, "_layer_sync", None) and (changed := changed_by_syncing(self)):
-            raise InputError(f"Synchronising BatchNorm would change {changed[0]}. Set sync_batchnorm to false.")
-        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        require_supported(self.trainer, self)
+        self.data  # noqa: B018 (refuses other data before any work)
+        if stage == "fit" and self.lost_arguments:
+            name = self.lost_arguments[0]
+            raise InputError(f"The checkpoint couldn't store its {name}. To train, pass {name}=... when you load it.")
+        self.configure_model()
+        keep_constants_local(self)
+        tune(self.network, self.device)
+        if stage == "fit" and is_undescribed(spec := self.hparams.get("backbone", self.hparams.get("network"))):
+            rank_zero_warn(
+                f"Checkpoints can't say how to build this {spec[UNDESCRIBED]}, so only load_from_checkpoint can open "
+                "them, and only if you pass it the network. To avoid that, give the network as a class_path with "
+                "init_args, or keep each of its constructor's arguments as an attribute of the same name."
+            )
+
+    def configure_model(self) -> None:
+        """Builds what depends on the data. Callbacks that copy the module call it before `setup` does."""
+
+    def on_fit_start(self) -> None:
+        self.load_starting_weights()
+        self.use_roi(self.data.shards.roi)
+        self.record |= self.data.record()
+        self.record["trained_on"] = merge_people([self.record["trained_on"], self.data.trained_on()])
 
     def configure_optimizers(self) -> Any:
         optimizer = self.make_optimizer([parameter for parameter in self.parameters() if parameter.requires_grad])
-        has_fused_kernel = type(optimizer) in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
-        if has_fused_kernel and not self.trainer.gradient_clip_val:  # Lightning can't clip for a fused one
-            accepted = inspect.signature(type(optimizer)).parameters
-            options: dict[str, Any] = {key: value for key, value in optimizer.defaults.items() if key in accepted}
-            options.update(fused=True, foreach=None)
-            optimizer = type(optimizer)(optimizer.param_groups[0]["params"], **options)
+        if is_undescribed(self.hparams["optimizer"]) and len(optimizer.param_groups) == 1:
+            self.keep("optimizer", partial(type(optimizer), **constructor_options(optimizer)))
+        if not self.trainer.gradient_clip_val:  # Lightning can't clip for a fused one
+            optimizer = fused(optimizer)
+        if self.make_scheduler:
+            # ReduceLROnPlateau reads the monitor, which epochs without a validation don't have.
+            every = self.trainer.check_val_every_n_epoch or 1
+            scheduler = self.make_scheduler(optimizer)
+            on_plateau = {"monitor": f"{self.watched_prefix}/criterion", "frequency": every, "strict": False}
+            extra = on_plateau if isinstance(scheduler, ReduceLROnPlateau) else {}
+            return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **extra}}
         steps = self.trainer.estimated_stepping_batches
-        if not 0 < steps < float("inf"):
-            raise InputError("The schedule needs the run's length. Set --trainer.max_epochs above 0.")
-        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.schedule.factor(step / steps))
+        if steps == float("inf"):
+            raise InputError(
+                "The schedule needs the run's length. Set `max_epochs` or `max_steps`, or give a `scheduler`."
+            )
+        scheduler = self.schedule.scheduler(optimizer, max(1, int(steps)))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
     def on_train_start(self) -> None:
-        on_gpu = self.device.type == "cuda"
-        if not on_gpu:
-            avoid_slow_cpu_kernels(self.network)
-        # The network alone: compiled, the augmentation is several times slower.
-        self.run_network: Callable[[Tensor], Any] = self.network.__call__
-        if self.wants_compiling:
-            # CUDA graphs remove the launch cost of many small kernels, but reuse their gradients' memory.
-            graphs = on_gpu and self.trainer.world_size == 1 and self.trainer.accumulate_grad_batches == 1
-            self.run_network = torch.compile(
-                self.run_network, dynamic=False, mode="reduce-overhead" if graphs else None
-            )
+        self.run_network = compiled(self.network, self.trainer) if self.wants_compiling else None
+        self._losses: list[Tensor] = []
 
-    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
-        # Dropout follows from the step too, so that a resumed run repeats an uninterrupted one.
-        place = [self.data.seed, self.current_epoch, batch_idx, self.global_rank]
-        on_gpu = self.device.type == "cuda"
-        generator = torch.cuda.default_generators[self.device.index] if on_gpu else torch.default_generator
-        generator.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
+    def on_train_end(self) -> None:
+        self.run_network = None  # a compiled function can't be copied
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint[RECORD] = self.record
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        device = self.device
+        precision = torch.autocast(
+            device.type, torch.get_autocast_dtype(device.type), torch.is_autocast_enabled(device.type), False
+        )
+        # Dropout follows from the step, so that a resumed run repeats an uninterrupted one.
+        with seeded([self.data.seed, self.current_epoch, batch_idx, self.global_rank], device), self.full_precision():
+            loss = self.batch_loss(batch, Draws(batch["draws"]), precision(self.run_network or self.network.__call__))
+        self._losses.append(loss.detach())
+        # Showing it makes the host wait for a GPU, so that is done only for a progress bar.
+        self.log("train/loss", loss, prog_bar=self.trainer.progress_bar_callback is not None)
+        self.log("train/learning_rate", torch.tensor(self.trainer.optimizers[0].param_groups[0]["lr"]))
+        return loss
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.record["trained_on"] = checkpoint[RECORD]["trained_on"]
+    @property
+    def epoch_loss(self) -> Tensor:
+        """This rank's mean since the epoch began or was resumed."""
+        return torch.stack(self._losses).mean() if self._losses else torch.tensor(torch.nan)
+
+    def on_train_epoch_end(self) -> None:
+        if self._losses:
+            self.log("train/loss", self.epoch_loss, sync_dist=True)
+            self.log("train/learning_rate", self.trainer.optimizers[0].param_groups[0]["lr"], sync_dist=True)
+            self._losses.clear()
+
+    # Validation and testing
+
+    def on_validation_epoch_end(self) -> None:
+        self._finish(self.data.split.watched, self.watched_prefix, self.trainer.limit_val_batches)
+
+    def on_test_epoch_end(self) -> None:
+        self._finish("test", "test", self.trainer.limit_test_batches)
+
+    def _finish(self, split: str, prefix: str, limit: float) -> None:
+        if self.trainer.sanity_checking:  # two batches say nothing
+            return
+        data, final = self.data, self.trainer.state.fn != "fit"
+        found = self.measurement = self.measure(final)
+        expected = data.rows(split)
+        if isinstance(limit, float) and limit == 1 and not np.array_equal(np.sort(found.rows), expected):
+            raise RuntimeError(f"The {split} pass didn't see each of its samples exactly once.")
+        self.metrics = found.metrics | {"split": split}
+        if final:
+            self.metrics |= context_of(data.shards, data.people[split], self.record["trained_on"])
+            self.metrics |= {"images": len(found.rows), "no_validation_set": data.split.watched != "val"}
+            if skipped := len(expected) - len(found.rows):
+                self.metrics["images_past_batch_limit"] = skipped
+        # In float64, or the criterion would lose its tie-break. Every rank has the same values.
+        exact = {"dtype": torch.float32 if self.device.type == "mps" else torch.float64, "device": self.device}
+        for name, value in found.headline.items():
+            if value is not None:
+                shown = name in ("eer", "median_error")
+                self.log(f"{prefix}/{name}", torch.tensor(value, **exact), shown, sync_dist=True, reduce_fx="max")  # type: ignore[arg-type]
+
+    def on_validation_end(self) -> None:
+        self.measurement = None  # it may hold many scores
+
+    on_test_end = on_validation_end

@@ -1,13 +1,24 @@
-"""Learning-rate schedules over a run's progress, so that they follow any change of its length."""
+"""Learning-rate schedules over a run's progress, so that they follow any change of its length.
+
+torch's own cosine and step schedulers store their length in the checkpoint, and so can't.
+"""
 
 import math
 from abc import ABC, abstractmethod
 
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
 
-class Schedule(ABC):
+from palm_lightning.specs import Described
+
+
+class Schedule(Described, ABC):
     @abstractmethod
     def factor(self, progress: float) -> float:
         """The multiple of the optimiser's learning rate, once this share of the steps is done."""
+
+    def scheduler(self, optimizer: Optimizer, steps: int) -> LambdaLR:
+        return LambdaLR(optimizer, lambda step: self.factor(min(1, step / steps)))
 
 
 class StepDecay(Schedule):

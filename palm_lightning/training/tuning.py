@@ -1,19 +1,33 @@
 """The settings that make the default path fast on each kind of machine."""
 
+import inspect
 import os
+from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
 import torch
+from lightning.pytorch import Trainer
 from torch import Tensor, nn
+from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from palm_lightning.data.workers import usable_cores
-from palm_lightning.training.fused import FusingSequential, can_fuse
+from palm_lightning.networks.base import Network
+from palm_lightning.networks.fused import FusingSequential, can_fuse
 
 
 class _Float32Conv2d(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         with torch.autocast("cpu", enabled=False):
-            return super().forward(input.float()).to(input.dtype)
+            return super().forward(input.to(self.weight.dtype)).to(input.dtype)
+
+
+def tune(network: Network, device: torch.device) -> None:
+    """Changes no result, and leaves a user's own network alone."""
+    if network.tunable:
+        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if device.type == "cpu":
+            avoid_slow_cpu_kernels(network)
 
 
 def avoid_slow_cpu_kernels(network: nn.Module) -> None:
@@ -23,6 +37,39 @@ def avoid_slow_cpu_kernels(network: nn.Module) -> None:
             layer.__class__ = _Float32Conv2d
         elif type(layer) is nn.Sequential and any(can_fuse(*pair) for pair in pairwise(layer)):
             layer.__class__ = FusingSequential
+
+
+def compiled(network: Network, trainer: Trainer) -> Callable[[Tensor], Any]:
+    """The network alone: compiled, the augmentation is several times slower."""
+    # CUDA graphs remove the launch cost of many small kernels, but reuse their gradients' memory.
+    on_one_gpu = trainer.strategy.root_device.type == "cuda" and trainer.world_size == 1
+    graphs = on_one_gpu and trainer.accumulate_grad_batches == 1
+    return torch.compile(network.__call__, dynamic=False, mode="reduce-overhead" if graphs else None)
+
+
+def constructor_options(optimizer: Optimizer) -> dict[str, Any]:
+    accepted = inspect.signature(type(optimizer)).parameters
+    return {key: value for key, value in optimizer.defaults.items() if key in accepted}
+
+
+def fused(optimizer: Optimizer) -> Optimizer:
+    """The same optimiser with its fused kernel, where it has one and nobody chose otherwise."""
+    chosen = any(group.get(key) is not None for group in optimizer.param_groups for key in ("fused", "foreach"))
+    if type(optimizer) not in (SGD, Adam, AdamW) or chosen:
+        return optimizer
+    groups = [group | {"fused": True} for group in optimizer.param_groups]
+    options: dict[str, Any] = constructor_options(optimizer) | {"fused": True}
+    return type(optimizer)(groups, **options)
+
+
+def keep_constants_local(module: nn.Module) -> None:
+    """DDP would otherwise send the augmentations' tables to every rank at every step."""
+    constants = [
+        name
+        for name, _ in module.named_buffers(remove_duplicate=False)
+        if name.startswith(("augmentations.", "views."))
+    ]
+    module._ddp_params_and_buffers_to_ignore = [name for name in constants if name not in module.state_dict()]  # type: ignore[assignment]
 
 
 def default_precision(on_gpu: bool) -> str:

@@ -1,85 +1,185 @@
 """The verifier (DeepMPV+, section 3.3): a backbone trained with a metric-learning loss."""
 
 from collections.abc import Callable
+from dataclasses import asdict
+from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from palm_lightning.data.augment import Draws
-from palm_lightning.data.augment.colour import grey
-from palm_lightning.data.augment.crops import mirror
-from palm_lightning.data.stream import Batch
+from palm_lightning.data.loader import DRAWS_PER_SAMPLE, Batch
+from palm_lightning.errors import InputError
+from palm_lightning.evaluation.metrics.all_pairs import VerificationMetric, measure
+from palm_lightning.evaluation.metrics.score_record import ScoreRecord
+from palm_lightning.evaluation.reports.plots import det_plot, score_plot
+from palm_lightning.geometry import Roi
 from palm_lightning.matchers.network import NetworkMatcher
-from palm_lightning.networks import Backbone
-from palm_lightning.networks.layers import dry_run
+from palm_lightning.networks import Backbone, PlainBackbone
+from palm_lightning.networks.layers import dry_run, evaluating, full_width
 from palm_lightning.networks.losses import apply_loss, build_loss
+from palm_lightning.specs import UNDESCRIBED, build, describe, is_undescribed
+from palm_lightning.training.measurement import Measurement, criterion
 from palm_lightning.training.module import PalmModule
+from palm_lightning.training.resuming import seeded
+from palm_lightning.transforms import Draws
+from palm_lightning.transforms.colour import grey
+from palm_lightning.transforms.crops import mirror
+
+_CPU = torch.device("cpu")
 
 
 class Verifier(PalmModule):
-    """
+    """Learns to tell palms apart. It logs `train/loss`, `val/eer` and `val/threshold_at_far_1e-4`, among others.
+
+    >>> model = Verifier(MobileFaceNet(), loss="ArcFaceLoss", loss_args={"margin": 28.6})
+    >>> Trainer(max_epochs=26).fit(model, datamodule=PalmData("tongji", "data/tongji"))
+
     Args:
-        backbone: The network that embeds an ROI.
+        backbone: The network that embeds an ROI: one of ours, or any module from images to embeddings.
         loss: A loss of pytorch-metric-learning by name, or any loss(embeddings, labels) by class path.
         loss_args: Its arguments. ArcFaceLoss's margin is in degrees, and CosFaceLoss's is a cosine.
         matcher: How the backbone's outputs are compared, in training's tests and ever after.
         mirror_identities: Mirror half of the samples and count them as new palms, which doubles the identities.
+        input_size: The side of the images that a plain module takes. By default that of its training images.
+        input_channels: Whether a plain module takes 1 channel or 3. By default what its first convolution takes.
     """
 
     kind, data_kind, model_key = "verifier", "rois", "matcher"
-    classes: Tensor
 
     def __init__(
         self,
-        backbone: Backbone,
+        backbone: Backbone | nn.Module,
         loss: str = "ArcFaceLoss",
-        loss_args: dict[str, float | int | bool | str] | None = None,
+        loss_args: dict[str, Any] | None = None,
         matcher: Callable[[Backbone], NetworkMatcher] = NetworkMatcher,
         mirror_identities: bool = False,
+        input_size: int | None = None,
+        input_channels: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.matcher = matcher(backbone)
-        self.loss_name, self.loss_args, self.mirror_identities = loss, loss_args or {}, mirror_identities
+        network = build(self.keep("backbone", backbone, guess=True), nn.Module)
+        self.backbone_is_guessed = is_undescribed(describe(backbone))
+        self.keep("input_size", input_size)
+        self.keep("input_channels", input_channels)
+        if not isinstance(network, Backbone):
+            network = PlainBackbone(network, input_size or 0, input_channels)
+        elif input_size or input_channels:
+            raise InputError(
+                f"`input_size` and `input_channels` are for plain modules. {type(network).__name__} has its own."
+            )
+        self.matcher = build(matcher, NetworkMatcher, network)
+        self.keep("matcher", self.matcher, skip=1)
+        self.metric = VerificationMetric(self.matcher.score)
+        self.loss_args = self.keep("loss_args", loss_args) or {}
+        self.mirror_identities = self.keep("mirror_identities", mirror_identities)
+        given = self.keep("loss", loss)
+        # A submodule, so that its class weights are optimised, synchronised and saved. It waits for their number.
+        self.loss = given if isinstance(given, nn.Module) else None
+        self.loss_name = None if isinstance(given, nn.Module) else given
 
     @property
     def network(self) -> Backbone:
         return self.matcher.backbone
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        if stage == "fit":
-            table, self.class_count = self.data.classes
-            self.register_buffer("classes", torch.from_numpy(table), persistent=False)
-            width = dry_run(self.network, self.network.channels, self.network.size).shape[1]
-            # A submodule, so that its class weights are optimised, synchronised and saved.
-            self.loss = build_loss(
-                self.loss_name, self.loss_args, self.class_count * (1 + self.mirror_identities), width
-            )
+    def use_roi(self, roi: Roi) -> None:
+        super().use_roi(roi)
+        self.matcher.use_roi(roi)
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        draws, labels = Draws(batch["draws"]), self.classes[batch["set"], batch["palm"]]
-        with self.full_precision():
-            rois = batch["images"].contiguous() / 255
-            if self.network.channels == 1 and all(step.ignores_colour for step in self.augmentations):
-                rois = grey(rois)  # a third of the work
-            if self.mirror_identities:
-                mirrored = draws.chance(0.5)
-                rois, labels = mirror(rois, mirrored), labels + self.class_count * mirrored
-            rois = self.network.fit_input(self.augment(rois, draws))
-        embeddings = self.run_network(rois).float()
-        with self.full_precision():  # in bfloat16 the loss would round its class weights for good
-            return apply_loss(self.loss, embeddings, labels)
+    def configure_model(self) -> None:
+        if self._trainer is None:
+            return
+        if not self.network.size:
+            side = self.data.image_size or self.data.shards.manifest["side"]
+            blank, draws = torch.zeros(2, 3, side, side), Draws(torch.full((2, DRAWS_PER_SAMPLE), 0.5))
+            self.network.size = self.keep("input_size", self.augment(blank, draws).shape[-1])
+        if self.is_fitting():
+            if self.backbone_is_guessed:
+                self._check_description()
+            classes = {
+                "data": self.data.shards.identity,
+                "split": asdict(self.data.split),
+                "classes": self.data.classes[1],
+            }
+            if self.loss is None or not self.record.items() >= classes.items():  # weights of other palms are no use
+                self._build_loss(self.data.classes[1], self.data.seed)
+                self.record |= classes
+
+    def _build_loss(self, classes: int, seed: int = 0) -> None:
+        if self.loss_name:
+            with seeded([seed], _CPU):
+                outputs = dry_run(self.network, self.network.channels, self.network.size)
+                if not isinstance(outputs, Tensor) or outputs.ndim != 2:
+                    raise InputError("The backbone must return one tensor of N×D embeddings.")
+                count = classes * (1 + self.mirror_identities)
+                self.loss = build_loss(self.loss_name, self.loss_args, count, outputs.shape[1])
+
+    def _check_description(self) -> None:
+        """A guess from a module's attributes counts only if the module that it builds gives the same outputs."""
+        self.backbone_is_guessed, network = False, self.network
+        module = network.module if isinstance(network, PlainBackbone) else network
+        with seeded([0], _CPU):
+            images = torch.rand(2, network.channels, network.size, network.size).to(next(module.parameters()))
+            try:
+                twin = build(self.hparams["backbone"], nn.Module).to(images)
+                twin.load_state_dict(module.state_dict())
+                with evaluating(module), evaluating(twin):
+                    same = repr(twin) == repr(module) and torch.allclose(twin(images), module(images), atol=1e-5)
+            except Exception:  # a stranger's constructor may raise anything
+                same = False
+        if not same:
+            self.save_hyperparameters({"backbone": {UNDESCRIBED: type(module).__name__}})
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if not self.network.size:
+            self.network.size = self.keep("input_size", checkpoint["hyper_parameters"]["input_size"])
+        super().on_load_checkpoint(checkpoint)
+        if self.is_fitting() or (self.loss and not self.loss_name):
+            return
+        if self.loss_name and (classes := self.record.get("classes")):
+            self._build_loss(classes)
+        else:  # the loss can't be built, and only training needs it
+            self.loss, state = None, checkpoint["state_dict"]
+            checkpoint["state_dict"] = {key: value for key, value in state.items() if not key.startswith("loss.")}
+
+    def batch_loss(self, batch: Batch, draws: Draws, run_network: Callable[[Tensor], Any]) -> Tensor:
+        rois, labels = batch["images"].contiguous() / 255, batch["label"]
+        if self.network.channels == 1 and all(step.ignores_colour for step in self.augmentations):
+            rois = grey(rois)  # a third of the work
+        if self.mirror_identities:
+            mirrored = draws.chance(0.5)
+            rois, labels = mirror(rois, mirrored), labels + self.data.classes[1] * mirrored
+        embeddings = run_network(self.network.fit_input(self.augment(rois, draws)))
+        assert self.loss is not None
+        return apply_loss(self.loss, full_width(embeddings), labels)  # in bfloat16 it would round its class weights
 
     def forward(self, rois: Tensor) -> Tensor:
+        """The templates of N×C×S×S ROIs from 0 to 1, which `self.matcher.score` compares."""
         with self.full_precision():  # as when the model is evaluated or shipped
             return self.matcher.encode(rois)
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        return self(batch["images"] / 255)
+    def on_validation_epoch_start(self) -> None:
+        self.metric.reset()
 
-    test_step = validation_step
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        self.metric.update(self(batch["images"] / 255), batch["palm"], batch["row"])
+
+    on_test_epoch_start, test_step = on_validation_epoch_start, validation_step
 
     def predict_step(self, batch: Batch, batch_idx: int) -> Batch:
         return {"row": batch["row"], "templates": self(batch["images"] / 255)}
+
+    def measure(self, final: bool) -> Measurement:
+        comparison, rows = self.metric.gathered()
+        self.metric.reset()
+        metrics, people = measure(comparison), self.data.shards.index["person"][rows]
+        headline = {key: metrics[key] for key in ("eer", "rank1", "d_prime")}
+        headline |= {f"{key}_1e-4": metrics[key]["1e-4"] for key in ("tar_at_far", "threshold_at_far")}
+        headline["criterion"] = criterion(metrics["eer"], metrics["d_prime"])
+        scores = cache(lambda: ScoreRecord.of(comparison, people, people))
+
+        def plots() -> dict[str, Any]:
+            return {"det": det_plot({self.metrics["split"]: scores()}), "scores": score_plot(scores())}
+
+        return Measurement(metrics, headline, rows, plots, scores)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from helpers import ROOT, TINY
 
+from palm_lightning.cli.assembly import PalmCLI
 from palm_lightning.runs import STARTER
-from palm_lightning.training.session import PalmCLI
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ import torchvision.transforms.v2.functional as reference
 from scipy.stats import ks_2samp
 from torchvision.transforms import InterpolationMode, RandomResizedCrop
 
-from palm_lightning.data import augment
-from palm_lightning.data.augment import Draws, camera, colour, crops
-from palm_lightning.data.augment.views import Views
+from palm_lightning import transforms as augment
 from palm_lightning.geometry import Roi, frame_of
+from palm_lightning.transforms import Draws, camera, colour, crops
+from palm_lightning.transforms.views import Views
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +29,7 @@ def assert_each(ours, expected, tolerance=2e-4):
 @pytest.mark.parametrize("size", [17, 40, 64])
 def test_resize_and_resized_crop(size):
     images = torch.rand(6, 3, 40, 40)
-    corner, extent = augment.RandomResizedCrop((0.3, 1.2), (0.75, 1.25)).boxes(40, draws(6))
+    corner, extent = augment.RandomResizedCrop(224, (0.3, 1.2), (0.75, 1.25)).boxes(40, draws(6))
     boxes = torch.cat([corner, extent], 1).long().tolist()
     assert_each(
         crops.resized_crop(images, corner, extent, size),
@@ -40,7 +40,7 @@ def test_resize_and_resized_crop(size):
 
 @pytest.mark.parametrize("reach", [(0.9, 1.1), (0.75, 1.25)])
 def test_crops_are_drawn_as_torchvision_draws_them(reach):
-    ours = torch.cat(augment.RandomResizedCrop(reach, reach).boxes(128, draws(3000)), 1).numpy()
+    ours = torch.cat(augment.RandomResizedCrop(224, reach, reach).boxes(128, draws(3000)), 1).numpy()
     theirs = np.array([RandomResizedCrop.get_params(torch.empty(1, 128, 128), reach, reach) for _ in range(3000)])
     assert ks_2samp(ours, theirs).statistic.max() < 0.045
 
@@ -89,6 +89,8 @@ def test_flip_grey_and_blur():
 
 def test_noise_has_torchvisions_distribution():
     images = torch.full((8, 3, 32, 32), 0.5)
+    as_theirs = augment.GaussianNoise(0.02, 0.1)(images, draws(8)) - images
+    assert (as_theirs.mean(), as_theirs.std()) == pytest.approx((0.02, 0.1), rel=0.15)
     ours = augment.GaussianNoise(mean=7, variance=0.1)(images, draws(8))
     assert ks_2samp(ours.ravel(), reference.gaussian_noise(images, 7 / 255, 0.1**0.5 / 255).ravel()).statistic < 0.02
 
@@ -108,7 +110,7 @@ def test_a_bend_of_nothing_changes_nothing():
         augment.RandomAffine(5, 0.1),
         augment.RandomCrop(16),
         augment.RandomHorizontalFlip(),
-        augment.RandomResizedCrop((0.5, 1), (0.8, 1.2), 24),
+        augment.RandomResizedCrop(24, (0.5, 1), (0.8, 1.2)),
         augment.Shading(),
     ],
     ids=lambda operation: type(operation).__name__,

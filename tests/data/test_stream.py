@@ -7,13 +7,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from palm_lightning.data.loader import Decoder, batches, unwrap
+from palm_lightning.data.sampler import EvaluationSampler, Portion, TrainingSampler
 from palm_lightning.data.shards import Shards
-from palm_lightning.data.stream import Decoder, Portion, TrainingOrder, batches, each_once, unwrap
 from palm_lightning.errors import InputError
 
 
 def order(shards, batch_size=12, seed=0, rank=0, world_size=1, position=(0, 0), rows=173):
-    return TrainingOrder([Portion(Shards(shards), np.arange(rows))], batch_size, seed, rank, world_size, list(position))
+    return TrainingSampler([Portion(Shards(shards), np.arange(rows))], batch_size, seed, rank, world_size, *position)
 
 
 def rows_of(tasks):
@@ -61,7 +62,7 @@ def test_pixels_and_draws_do_not_depend_on_ranks_or_workers(shards):
 
 @given(count=st.integers(1, 100), ranks=st.integers(1, 9))
 def test_validation_sees_each_sample_once_in_equal_batch_counts(count, ranks):
-    dealt = [each_once(np.arange(count), 8, rank, ranks) for rank in range(ranks)]
+    dealt = [EvaluationSampler(np.arange(count), 8, rank, ranks) for rank in range(ranks)]
     assert len({len(tasks) for tasks in dealt}) == 1
     assert sorted(row for tasks in dealt for task in tasks if not task.padding for row in task.items[:, 1]) == list(
         range(count)
@@ -96,6 +97,6 @@ def test_a_damaged_shard_stops_the_stream_with_its_name(shards, tmp_path, damage
 @pytest.mark.parametrize("side", [40, 100, 128, 200])
 def test_a_batch_holds_the_decoders_pixels_at_any_size(shards, side):
     prepared = Shards(shards)
-    images = Decoder([prepared], side)[each_once(np.arange(3), 3)[0]]["images"].permute(0, 2, 3, 1).numpy()
+    images = Decoder([prepared], side)[EvaluationSampler(np.arange(3)).tasks[0]]["images"].permute(0, 2, 3, 1).numpy()
     expected = np.stack([prepared.photo(row).resized((side, side)) for row in range(3)])
     assert np.abs(images.astype(int) - expected).max() <= 2

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from plugins import Thumbnails
 
-from palm_lightning.data.prepare import Source, prepare
+from palm_lightning.data.shards.preparing import Source, prepare
+from palm_lightning.data.shards.summary import supported_far
 from palm_lightning.data.splits import Split
-from palm_lightning.data.summary import supported_far
-from palm_lightning.deploy.calibration import calibrate
+from palm_lightning.deploy.export.calibration import calibrate
 from palm_lightning.evaluation.bench import Bench
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from palm_lightning.data.shards import Shards
 from palm_lightning.deploy import Bundle
-from palm_lightning.deploy.calibration import BundleMatcher
+from palm_lightning.deploy.export.calibration import BundleMatcher
 from palm_lightning.errors import InputError
 from palm_lightning.evaluation.bench import Bench
 from palm_lightning.geometry import Roi, cut_roi
@@ -33,6 +33,8 @@ def test_from_pixels_it_agrees_with_the_training_path(patch_run, bundle, people)
     frame = locator_named("starter").locate(photo).frame
     np.testing.assert_allclose(Bundle(bundle).locate(photo).frame, frame, atol=0.3)
     template = matcher.encode(torch.from_numpy(cut_roi(photo, frame, Roi())).permute(2, 0, 1)[None] / 255)
+    shipped = Bundle(bundle).run("crop", pixels=photo.pixels(), frame=frame.numpy())[0][0].transpose(1, 2, 0)
+    assert np.mean(np.abs(255 * shipped - cut_roi(photo, frame, Roi(size=128))) <= 0.51) > 0.999
     same = Bundle(bundle).score(Bundle(bundle).scan(photo).templates[:1], template.numpy())
     assert same.item() > 0.95 * matcher.score(template, template).item()
 

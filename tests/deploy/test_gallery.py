@@ -11,6 +11,7 @@ from PIL import Image
 
 from palm_lightning.deploy import PalmVerifier
 from palm_lightning.deploy.gallery import Gallery
+from palm_lightning.errors import InputError
 
 
 @pytest.fixture
@@ -47,6 +48,17 @@ def test_enrol_verify_identify_and_delete(palms, people, tmp_path):
     assert not any(piece in path.read_bytes() for piece in pieces for path in tmp_path.glob("gallery.db*"))
     assert [row["templates"] for row in palms("gallery", "list")] == [3]
     assert palms("identify", ben[3], status=1)[0]["name"] is None
+
+
+def test_photos_that_were_not_enrolled_are_identified_and_compared(bundle, people):
+    palms = PalmVerifier(bundle, "gallery.db")
+    for name, photos in people.items():
+        palms.enroll(name, photos[:3])
+    assert palms.identify(Image.open(people["ana"][3])).name == "ana"
+    (ana, ben), without_gallery = people.values(), PalmVerifier(bundle)
+    assert without_gallery.compare(ana[0], ana[1]).match and not without_gallery.compare(ana[0], ben[0]).match
+    with pytest.raises(InputError, match="gallery"):
+        without_gallery.identify(ana[0])
 
 
 def test_enrolment_is_all_or_nothing_and_never_overwrites(palms, people, tmp_path):
@@ -95,6 +107,7 @@ def test_a_kill_loses_no_confirmed_enrolment_and_leaves_no_partial_one():
     script = """
 import itertools, os, numpy as np
 from palm_lightning.deploy.gallery import Gallery
+from palm_lightning.errors import InputError
 gallery = Gallery("gallery.db", "weights", create=True)
 for number in itertools.count():
     gallery.add(f"{os.getpid()}-{number}", "left", np.full((3, 200_000), number % 100, np.int8), np.ones((3, 4)))

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from palm_lightning.evaluation.detection import average_precision, frame_metrics, miss_rate_curve
+from palm_lightning.evaluation.metrics.locating import average_precision, frame_metrics, miss_rate_curve
 
 
 def boxes(centres, labels, scores=None):

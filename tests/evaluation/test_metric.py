@@ -1,20 +1,19 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_curve
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from palm_lightning.errors import InputError
-from palm_lightning.evaluation import comparison, scores
-from palm_lightning.evaluation.comparison import Comparison
-from palm_lightning.evaluation.intervals import intervals
-from palm_lightning.evaluation.metric import VerificationMetric, measure
-from palm_lightning.evaluation.ranks import enrolments, ranks
-from palm_lightning.evaluation.rates import allowed_accepts, error_rates
-from palm_lightning.evaluation.scores import ScoreRecord
+from palm_lightning.evaluation.metrics import comparison, score_record
+from palm_lightning.evaluation.metrics.all_pairs import VerificationMetric, measure
+from palm_lightning.evaluation.metrics.comparison import Comparison
+from palm_lightning.evaluation.metrics.intervals import intervals
+from palm_lightning.evaluation.metrics.ranks import enrolments, ranks
+from palm_lightning.evaluation.metrics.rates import allowed_accepts, error_rates
+from palm_lightning.evaluation.metrics.score_record import ScoreRecord
 
 
 def dot(first, second):
@@ -100,20 +99,21 @@ def test_ranks_match_plain_loops(monkeypatch):
 
 
 def test_the_pairs_are_never_all_held(monkeypatch):
+    """The blocks are torch's memory, which tracemalloc can't see, so their storage is watched instead."""
     monkeypatch.setattr(comparison, "CACHE_BYTES", 0)
-    largest = []
+    blocks, held = [], []
 
     def watched(first, second):
-        largest.append(len(first) * len(second))
-        return dot(first, second)
+        block = dot(first, second)
+        blocks.append((StorageWeakRef(block.untyped_storage()), block.numel()))
+        held.append(sum(size for storage, size in blocks if not storage.expired()))
+        return block
 
-    points, palms = embeddings(600, 10, noise=1)
-    measure(Comparison(dot, points[:20], palms[:20]))  # compiles the kernels
-    tracemalloc.start()
-    assert measure(Comparison(watched, points, palms))["impostor_pairs"] == 17_970_000
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert max(largest) <= 1024**2 and peak < 25e6  # all of them take 72 MB
+    assert measure(Comparison(watched, *embeddings(600, 10, noise=1)))["impostor_pairs"] == 17_970_000
+    assert 1024**2 <= max(held) <= 3 * 1024**2
+    monkeypatch.setattr(comparison, "CACHE_BYTES", 2**30)  # the same watch sees them when they are held
+    measure(Comparison(watched, *embeddings(600, 10, noise=1)))
+    assert max(held) > 12 * 1024**2
 
 
 def test_nan_scores_are_refused():
@@ -122,8 +122,8 @@ def test_nan_scores_are_refused():
 
 
 def test_a_bounded_record_is_exact_in_its_tail_and_close_elsewhere(monkeypatch, tmp_path):
-    monkeypatch.setattr(scores, "TAIL", 3000)
-    monkeypatch.setattr(scores, "SAMPLE", 20_000)
+    monkeypatch.setattr(score_record, "TAIL", 3000)
+    monkeypatch.setattr(score_record, "SAMPLE", 20_000)
     monkeypatch.setattr(comparison, "TILE", 100)
     points, palms = embeddings(100, 6, noise=0.8)
     pairs = Comparison(dot, points, palms)

@@ -9,6 +9,7 @@ from helpers import REAL_DATA, hands, needs_real_data, read_rows, save_image
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
+from palm_lightning import load
 from palm_lightning.data.readers import CsvReader
 from palm_lightning.data.shards import Shards
 from palm_lightning.errors import FailedScan
@@ -65,7 +66,7 @@ def test_a_palm_that_is_cut_off_is_a_failed_scan(starter):
     )
     cut = np.array(upright)[: 150 + round(1.3 * np.hypot(bx - ax, by - ay))]
     with pytest.raises(FailedScan):
-        starter.locate(Photo(encode(cut)))
+        load("starter").locate(cut)
 
 
 @pytest.mark.parametrize("larger", [0, 1])

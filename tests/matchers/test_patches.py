@@ -6,12 +6,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from palm_lightning.data.augment import Bend, Draws
 from palm_lightning.data.synthetic.palms import render_palm
 from palm_lightning.matchers.codes import Bocv
 from palm_lightning.matchers.patches import PatchMatcher
 from palm_lightning.networks import PatchNet, patches
 from palm_lightning.networks.patch_loss import PatchLoss
+from palm_lightning.transforms import Bend, Draws
 
 ROIS = (
     torch.from_numpy(np.stack([render_palm(2, palm, 0, shot) for shot in (0, 1) for palm in range(12)])).permute(

@@ -2,12 +2,14 @@
 
 import json
 
+import numpy as np
 import pytest
 import yaml
 from helpers import ROOT, labelled_hands, mpd_photos, palm_folders, save_image
 
+from palm_lightning.cli.config.loading import load_yaml
 from palm_lightning.data.synthetic.palms import render_palm
-from palm_lightning.training.configs import load_yaml
+from palm_lightning.runs import Checkpoint
 
 CONFIGS = sorted((ROOT / "configs").glob("*.yaml"))
 NAMES = {
@@ -58,7 +60,11 @@ def test_config_trains_and_tests(cli, sources, tmp_path, config):
     if "eer" in metrics:
         assert metrics["genuine_pairs"] == 2 and metrics["impostor_pairs"] == 4
     else:
-        assert metrics["photos"] >= 2 and 0 <= metrics["failed_scans"] <= 1
+        tested = Checkpoint("run").split.assign((shards := Checkpoint("run").shards()).subjects)["test"]
+        with_hand = np.isfinite(shards.index["gaps"][shards.rows_of(tested)]).all((1, 2))
+        assert metrics["photos"] == with_hand.sum() >= 2
+        if config.stem == "keypoint_hands":  # the others start untrained
+            assert metrics["failed_scans"] < 0.5
         assert ("lamr_palm_center" in metrics) == config.stem.startswith(("yolo", "ssd", "boxes"))
     if config.stem.startswith(("mbfn", "ir50")):
         assert "DeepMPV+" in output and metrics["no_validation_set"]

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from helpers import TINY, finish, last_checkpoint, start
 
+from palm_lightning.cli.config.changes import flatten
+from palm_lightning.data.sampler import Portion, TrainingSampler
 from palm_lightning.data.shards import Shards
-from palm_lightning.data.stream import Portion, TrainingOrder
-from palm_lightning.training.resume import flatten
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
 
@@ -86,7 +86,7 @@ def test_two_nodes_fail_together_and_resume_on_any_number(cli, tmp_path, monkeyp
     ):
         for step, *rows in (map(int, line.split()) for line in (tmp_path / log).read_text().splitlines()):
             seen[step] += rows if step in steps else []
-    order = TrainingOrder([Portion(Shards("shards"), np.arange(168))], 12, seed=0)
+    order = TrainingSampler([Portion(Shards("shards"), np.arange(168))], 12, seed=0)
     assert (
         list(seen.values())
         == np.concatenate([order.epoch_items(epoch)[:, 1] for epoch in range(3)]).reshape(42, 12).tolist()

@@ -52,6 +52,23 @@ def test_class_weights_train_in_float32_under_bfloat16(cli, shards, tmp_path):
     assert moved.dtype == torch.float32 and (still != moved).float().mean() > 0.99
 
 
+def test_whole_numbers_stay_whole(cli, shards):
+    loss = ["--model.loss=SubCenterArcFaceLoss", "--model.loss_args={sub_centers: 3}"]
+    cli("fit", "-c", TINY, "--data.shards", shards, *loss, "--trainer.max_steps=1")
+    assert Checkpoint("runs/tiny").state["loss.W"].shape[1] == 3 * 42
+
+
+def test_when_the_eer_ties_the_higher_d_prime_is_chosen(cli, shards, tmp_path):
+    """Each palm's images are the same file, so the EER is 0 from the start."""
+    for palm in palm_folders(tmp_path / "set", people=10, shots=1).glob("*/*"):
+        shutil.copy(palm / "0.png", palm / "1.png")
+    cli("fit", "-c", TINY, "--data.source=set", "--data.val_share=0.3", "--trainer.max_epochs=4", "--data.batch_size=4")
+    rows = [row for row in read_rows(tmp_path / "runs/tiny/metrics.csv") if row["val/eer"]]
+    assert {float(row["val/eer"]) for row in rows} == {0}
+    best = max(rows, key=lambda row: float(row["val/d_prime"]))
+    assert Checkpoint("runs/tiny").step == int(best["step"]) and best is not rows[0]
+
+
 def test_fine_tuning_takes_the_weights_and_remembers_the_people(cli, trained, shards, tmp_path):
     palm_folders(tmp_path / "new")
     cli(
@@ -122,6 +139,12 @@ def test_shards_follow_their_source_but_never_another(cli, tmp_path):
     palm_folders(tmp_path / "other", people=5)
     assert "came from other files" in cli("fit", *options, "--data.source=other", status=2)
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_new_generated_source_is_not_mistaken_for_the_old_shards(cli, shards):
+    options = ["fit", "-c", "quickstart", "--prepare_only", "--data.shards", shards]
+    assert "30 people" in cli(*options)
+    assert "--data.source null" in cli(*options, "--data.source=12x2", status=2)
 
 
 def test_without_mpd_it_says_where_to_get_it(cli, tmp_path):

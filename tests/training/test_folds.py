@@ -7,6 +7,12 @@ from helpers import TINY
 from palm_lightning.runs import Checkpoint
 
 
+@pytest.mark.parametrize("option", ["train_subjects=1-9", "val_subjects=1-3", "test_subjects=1-3", "test_share=0.3"])
+def test_folds_that_would_test_the_same_people_are_refused(cli, shards, option):
+    error = cli("folds", "--config", TINY, "--data.shards", shards, f"--data.{option}", "--out=out", status=2)
+    assert "would test the same people" in error
+
+
 def test_folds_continue_what_an_array_began(cli, shards, tmp_path):
     options = ["--config", TINY, "--data.shards", shards, "--trainer.max_epochs=1"]
     for fold in (1, 2, 4, 5):

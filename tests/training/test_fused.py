@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from palm_lightning.networks import IR50, MobileFaceNet
-from palm_lightning.training.fused import FusingSequential
+from palm_lightning.networks.fused import FusingSequential
 from palm_lightning.training.tuning import avoid_slow_cpu_kernels
 
 

@@ -5,7 +5,7 @@ import signal
 import pytest
 from helpers import TINY, assert_same_weights, finish, last_checkpoint, read_rows, start
 
-from palm_lightning.training.resume import config_differences
+from palm_lightning.cli.config.changes import config_differences
 
 FAULTS = "--trainer.callbacks+=plugins.Faults"
 

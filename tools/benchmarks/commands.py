@@ -15,9 +15,9 @@ from PIL import Image
 
 from benchmarks.case import Case, Timing, median_seconds
 from benchmarks.processes import PALM, command, median_run
-from palm_lightning.data.prepare import Source, prepare
 from palm_lightning.data.readers import CsvReader
 from palm_lightning.data.samples import Sample
+from palm_lightning.data.shards.preparing import Source, prepare
 from palm_lightning.data.synthetic.hands import render_hand
 from palm_lightning.data.workers import usable_cores
 from palm_lightning.geometry import Roi, frame_of, rescale

@@ -11,8 +11,8 @@ from benchmarks.case import Case, Timing, median_seconds
 from benchmarks.commands import labelled_photos
 from benchmarks.processes import PALM, command, median_run
 from palm_lightning.deploy import Bundle, PalmVerifier
-from palm_lightning.deploy.formats import write_onnx
-from palm_lightning.deploy.graphs import Graph
+from palm_lightning.deploy.export.formats import write_onnx
+from palm_lightning.deploy.export.graphs import Graph
 from palm_lightning.images import Photo
 from palm_lightning.matchers.patches import PatchMatcher
 from palm_lightning.networks import MobileFaceNet, PatchNet, TinyYolo

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks.case import Case, Timing, median_seconds
-from palm_lightning.evaluation.comparison import Comparison, rates_of
+from palm_lightning.evaluation.metrics.comparison import Comparison, rates_of
 from palm_lightning.matchers.codes import Bocv
 from palm_lightning.matchers.ddbc import Ddbc
 from palm_lightning.matchers.network import dot_products

@@ -5,7 +5,7 @@ from palm_lightning.data.readers.own import CsvReader, FolderReader
 from palm_lightning.data.readers.published import Casia, CasiaMultispectral, Iitd, Mpd, Tongji
 from palm_lightning.data.samples import Reader
 from palm_lightning.errors import InputError
-from palm_lightning.runs import find_class
+from palm_lightning.specs import find_class
 
 READERS: dict[str, type[Reader]] = {
     "mpd": Mpd,
@@ -25,4 +25,4 @@ def reader_for(layout: str) -> Reader:
         return READERS[layout]()
     if "." not in layout:
         raise InputError(f"Unknown layout {layout!r}. Choose {', '.join(READERS)}, or a Reader's class path.")
-    return find_class(layout, Reader)()  # type: ignore[type-abstract]
+    return find_class(layout, Reader)()

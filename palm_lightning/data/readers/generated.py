@@ -10,6 +10,7 @@ from palm_lightning.data.samples import Listing, Reader, Sample
 from palm_lightning.data.synthetic.hands import render_hand
 from palm_lightning.data.synthetic.palms import render_palm
 from palm_lightning.errors import InputError
+from palm_lightning.geometry import Roi
 
 MAX_IMAGES = 20_000_000
 
@@ -20,14 +21,14 @@ class GeneratedSet(Reader):
 
     @staticmethod
     @abstractmethod
-    def render(seed: int, person: int, hand: int, shot: int) -> tuple[np.ndarray, np.ndarray | None]: ...
+    def render(seed: int, person: int, hand: int, shot: int, roi: Roi) -> tuple[np.ndarray, np.ndarray | None]: ...
 
     def read(self, source: str) -> Listing:
         match = re.fullmatch(r"([1-9]\d*)(?:x([1-9]\d*))?(?::(\d+))?", source)
         if not match:
             raise InputError(
                 f"A generated set takes its size as the source, not {source!r}: 50x8 is 50 people with "
-                "8 images of each palm. To read files instead, name their layout (--data.layout)."
+                "8 images of each palm. To read files instead, name their `layout`."
             )
         people, shots, seed = int(match[1]), int(match[2] or 8), int(match[3] or 0)
         if people * 2 * shots > MAX_IMAGES:
@@ -51,12 +52,15 @@ class GeneratedPalms(GeneratedSet):
     kind = "rois"
 
     @staticmethod
-    def render(seed: int, person: int, hand: int, shot: int) -> tuple[np.ndarray, None]:
-        return render_palm(seed, person, hand, shot), None
+    def render(seed: int, person: int, hand: int, shot: int, roi: Roi) -> tuple[np.ndarray, None]:
+        return render_palm(seed, person, hand, shot, roi), None
 
 
 class GeneratedHands(GeneratedSet):
     """Whole hands in clutter. A share of the photos is clutter alone, to teach a detector to say no."""
 
     kind = "photos"
-    render = staticmethod(render_hand)
+
+    @staticmethod
+    def render(seed: int, person: int, hand: int, shot: int, roi: Roi) -> tuple[np.ndarray, np.ndarray]:
+        return render_hand(seed, person, hand, shot)

@@ -57,12 +57,12 @@ def palm_print(random: Generator) -> np.ndarray:
     return creases + texture
 
 
-def render_palm(seed: int, person: int, hand: int, shot: int) -> np.ndarray:
+def render_palm(seed: int, person: int, hand: int, shot: int, roi: Roi = Roi()) -> np.ndarray:
     """One RGB ROI. `hand` is 0 for the left and 1 for the right."""
     darkening = palm_print(np.random.default_rng([seed, person, hand, 1]))
     colour = skin_colour(np.random.default_rng([seed, person, 2, 1]))
     random = np.random.default_rng([seed, person, hand, shot + 2])
-    shape, roi = (ROI_PIXELS, ROI_PIXELS), Roi()
+    shape = (ROI_PIXELS, ROI_PIXELS)
 
     steps = ((np.arange(ROI_PIXELS) + 0.5) / ROI_PIXELS - 0.5) * roi.side
     x, y = np.meshgrid(-steps if hand else steps, steps)

@@ -1,0 +1,1 @@
+"""Finding and parsing configs, and saying what is wrong with one."""

@@ -1,0 +1,76 @@
+"""`validate`, `test` and `predict`."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from palm_lightning.cli.assembly import PalmCLI
+from palm_lightning.cli.config.changes import flatten
+from palm_lightning.cli.summary import run_summary
+from palm_lightning.data.shards.summary import summarise, supported_far
+from palm_lightning.errors import InputError
+from palm_lightning.files import replacing, require_writable
+from palm_lightning.runs import Checkpoint, Run
+from palm_lightning.training.callbacks import ResultFiles
+from palm_lightning.training.distributed import gather_objects
+
+_LIMITS = {"validate": "limit_val_batches", "test": "limit_test_batches", "predict": "limit_predict_batches"}
+
+
+def measure(cli: PalmCLI) -> None:
+    trainer, model, data, command = cli.trainer, cli.model, cli.datamodule, cli.command
+    if not (limit := getattr(trainer, _LIMITS[command])):
+        raise InputError(f"--trainer.{_LIMITS[command]} is 0, so nothing would be measured. Set it to 1.0.")
+    checkpoint = Checkpoint(cli.config.ckpt_path or cli.run.folder)
+    model.restore(checkpoint)
+    cli.use_own_shards(checkpoint)
+    data.setup(command)
+    trainer.print(summarise(data.shards, data.split), flush=True)
+    results, saving = _results_folder(cli, checkpoint, limit), not cli.config.trainer.fast_dev_run
+    if saving:
+        require_writable(results.folder)
+        trainer.callbacks.append(ResultFiles(results))  # type: ignore[attr-defined]
+    if command == "predict":
+        ranks = gather_objects(trainer.predict(model, datamodule=data))
+        if saving and trainer.is_global_zero:
+            _write_predictions(cli, [batch for batches in ranks for batch in batches or []], results)
+        return
+    getattr(trainer, command)(model, datamodule=data, verbose=False)
+    if trainer.is_global_zero and saving:
+        far = supported_far(data.shards, data.split) if results == checkpoint.run == cli.run else None
+        print(run_summary(results, model.metrics, cli.config.published, far), flush=True)
+        print(f"The figures are in {results.folder}.")
+
+
+def _results_folder(cli: PalmCLI, checkpoint: Checkpoint, limit: float) -> Run:
+    """A run's own result files describe its finished model on all of its own data, and `threshold` relies on them."""
+    run, data = cli.run, cli.datamodule
+    if not run.exists():
+        return run
+    tested = [data.shards.identity, asdict(data.split), _measured_model(cli.model.hparams), repr(limit)]
+    record = checkpoint.record
+    own = [record.get("data"), record.get("split"), _measured_model(checkpoint.hyperparameters), "1.0"]
+    finished = not run.last.exists() or Checkpoint(run.last).record["finished"]
+    if tested == own and finished and checkpoint.path.samefile(run.chosen()) and cli.trainer.precision != "64-true":
+        return run
+    weights = hashlib.sha256(checkpoint.path.read_bytes()).hexdigest()
+    return Run(run.folder / "other-tests" / hashlib.sha256(json.dumps([tested, weights]).encode()).hexdigest()[:8])
+
+
+def _measured_model(hyperparameters: Any) -> dict[str, Any]:
+    parts = {name: hyperparameters.get(name) for name in ("backbone", "matcher", "network")}
+    return {key: value for key, value in flatten(parts) if value is not None}
+
+
+def _write_predictions(cli: PalmCLI, outputs: list[Any], results: Run) -> None:
+    arrays = {key: torch.cat([batch[key] for batch in outputs]).numpy() for key in outputs[0]}
+    rows = arrays.pop("row")
+    order = np.argsort(rows)[(rows < 0).sum() :]
+    with replacing(results.predictions) as partial:
+        names = [cli.datamodule.shards.name(row) for row in rows[order]]
+        np.savez(partial, names=names, **{key: array[order] for key, array in arrays.items()})  # type: ignore[arg-type]
+    print(f"Wrote {', '.join(arrays)} of {len(order):,} test images to {results.predictions}.")

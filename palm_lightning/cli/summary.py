@@ -1,0 +1,66 @@
+"""What a run prints when it ends."""
+
+import shlex
+from typing import Any
+
+from palm_lightning.cli.published import PUBLISHED
+from palm_lightning.evaluation.context import caveats
+from palm_lightning.evaluation.reports.wording import percent, text_table, threshold_text
+from palm_lightning.files import read_json
+from palm_lightning.runs import Run
+
+
+def run_summary(run: Run, metrics: dict[str, Any], published: str | None, lowest_far: float | None) -> str:
+    is_verifier, paper = "eer" in metrics, PUBLISHED.get(published or "")
+    rows = _verifier_rows(metrics) if is_verifier else _detector_rows(metrics)
+    if paper:
+        rows = [("", "this run", "DeepMPV+, mean of five folds")] + [
+            (*row, f"{paper[row[0]]:.2f}%" if row[0] in paper else "") for row in rows
+        ]
+    title = f"\nResults on the {metrics['split']} set: {metrics['people']} people, {metrics['images']:,} images"
+    lines = [title, text_table([("", *row) for row in rows]), *caveats(metrics)]
+    folder = shlex.quote(str(run.folder))
+    if is_verifier:
+        lines += [_threshold(run, metrics), f"Next: palm-lightning threshold {folder}"]
+        if lowest_far:
+            lines.append(f"To ship it: palm-lightning export {folder} --far {max(1e-4, lowest_far):g} --out bundle")
+    else:
+        lines.append(f"Next: palm-lightning locate {folder} PHOTO --out located")
+    return "\n".join(lines)
+
+
+def _verifier_rows(metrics: dict[str, Any]) -> list[tuple[str, ...]]:
+    return [
+        ("EER", percent(metrics["eer"])),
+        ("rank-1", percent(metrics["rank1"])),
+        ("TAR at FAR 1e-4", percent(metrics["tar_at_far"]["1e-4"])),
+        ("d′", f"{metrics['d_prime']:.2f}"),
+    ]
+
+
+def _detector_rows(metrics: dict[str, Any]) -> list[tuple[str, ...]]:
+    shares = {
+        "within 0.15 L": "within_0.15",
+        "failed scans": "failed_scans",
+        "false scans": "false_scans",
+        "mAP": "map",
+        "LAMR, double-finger-gap": "lamr_double_finger_gap",
+        "LAMR, palm-center": "lamr_palm_center",
+    }
+    median = "–" if metrics["median_error"] is None else f"{metrics['median_error']:.3f} L"
+    return [
+        ("median error", median),
+        *[(name, percent(metrics[key])) for name, key in shares.items() if metrics.get(key) is not None],
+    ]
+
+
+def _threshold(run: Run, metrics: dict[str, Any]) -> str:
+    validated = not metrics["no_validation_set"] and run.val_metrics.exists()
+    source = read_json(run.val_metrics) if validated else metrics
+    people = f"from the {'validation' if source['split'] == 'val' else 'test'} people"
+    measured = [(far, threshold) for far, threshold in source["threshold_at_far"].items() if threshold is not None]
+    if not measured:
+        return f"No threshold {people}: {source['unmeasured']['1e-1']}."
+    far, threshold = measured[:4][-1]
+    limit = f" ({source['unmeasured']['1e-4']})" if far != "1e-4" else ""
+    return f"Threshold for FAR {far}, {people}: {threshold_text(threshold)}{limit}"

@@ -1,0 +1,63 @@
+"""What a prepared set holds, in words."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from palm_lightning.data.pairs import impostor_attempts, lowest_far, pair_counts
+from palm_lightning.data.readers import READERS
+from palm_lightning.data.readers.published import PublishedSet
+from palm_lightning.data.shards.reading import MANIFEST, Shards
+from palm_lightning.data.splits import Split
+
+_REASONS_SHOWN = 8
+
+
+def summarise(shards: Shards, split: Split) -> str:
+    counts = _counts(shards, np.arange(len(shards)))
+    contents = "ROIs" if shards.kind == "rois" else "photos with their points"
+    lines = [f"{shards.folder}: {_in_words(counts)}, as {contents}"]
+    lines += [f"  {note}" for note in shards.manifest["notes"]]
+    reader = READERS.get(shards.manifest["layout"])
+    if reader and issubclass(reader, PublishedSet) and counts != reader.counts:
+        lines.append(f"  This differs from the published set: {_in_words(reader.counts)}.")
+    if anonymous := int((shards.index["person"] < 0).sum()):
+        lines.append(f"  {anonymous:,} images have no subject. They can only train a detector.")
+    for name, subjects in split.assign(shards.subjects).items():
+        rows = shards.rows_of(subjects)
+        line = f"  {name}: {_in_words(_counts(shards, rows))}"
+        if name != "train" and shards.kind == "rois" and (impostors := pair_counts(shards.index["palm"][rows])[1]):
+            line += f"; {impostors:,} impostor pairs measure a FAR down to {1 / impostors:.1e}"
+        lines.append(line)
+    if far := supported_far(shards, split):
+        lines.append(f"  A bundle calibrated on the {split.watched} people can support a FAR down to {far:.1e}.")
+    return "\n".join(lines + _left_out(shards))
+
+
+def supported_far(shards: Shards, split: Split) -> float | None:
+    """The lowest FAR that a bundle can be calibrated for, for a run on this split."""
+    if shards.kind != "rois":
+        return None
+    attempts = impostor_attempts(shards.index[shards.rows_of(shards.people_of(split, split.watched))])
+    return lowest_far(attempts) if attempts > 1 else None
+
+
+def _left_out(shards: Shards) -> list[str]:
+    by_reason = defaultdict(list)
+    for entry in shards.manifest["left_out"]:
+        by_reason[entry["reason"]].append(entry["name"])
+    if not by_reason:
+        return []
+    lines = [f"  Left out: {len(shards.manifest['left_out']):,} (all are listed in {MANIFEST})"]
+    for reason, names in sorted(by_reason.items(), key=lambda item: -len(item[1]))[:_REASONS_SHOWN]:
+        lines.append(f"    {names[0]}{f' and {len(names) - 1:,} more' if names[1:] else ''}: {reason}")
+    return lines
+
+
+def _counts(shards: Shards, rows: np.ndarray) -> tuple[int, int, int]:
+    people, palms = (int((np.unique(shards.index[label][rows]) >= 0).sum()) for label in ("person", "palm"))
+    return people, palms, len(rows)
+
+
+def _in_words(counts: tuple[int, int, int]) -> str:
+    return "{:,} people, {:,} palms, {:,} images".format(*counts)

@@ -1,0 +1,1 @@
+"""Error rates, ranks and their intervals, exact over all pairs."""

@@ -1,0 +1,1 @@
+"""Results for people to read: the page, its plots and its findings."""

@@ -1,0 +1,178 @@
+"""`metrics.json`, one self-contained page, and its figures and tables as files."""
+
+import base64
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+
+from palm_lightning.data.shards import Shards
+from palm_lightning.evaluation.context import caveats
+from palm_lightning.evaluation.metrics.rates import FARS
+from palm_lightning.evaluation.reports.plots import cmc_plot, det_plot, roc_plot, save_plot, score_plot
+from palm_lightning.evaluation.reports.wording import percent, threshold_text
+from palm_lightning.evaluation.results import Result
+from palm_lightning.files import write_json, write_text
+from palm_lightning.images import encode
+from palm_lightning.tables import write_table
+
+Format = Callable[[Any], str]
+
+
+@dataclass
+class Table:
+    """Rows hold plain values for the CSV, and each column has a format for the page."""
+
+    file: str
+    title: str
+    note: str
+    columns: dict[str, Format]
+    rows: list[list[Any]]
+    images: list[Sequence[int]] = field(default_factory=list)  # for each row, the samples that it is about
+
+    def cells(self) -> list[list[str]]:
+        return [
+            ["–" if cell is None else show(cell) for show, cell in zip(self.columns.values(), row)] for row in self.rows
+        ]
+
+
+def write_report(folder: Path, results: list[Result], shards: Shards | None, pictures: bool = False) -> None:
+    """One matcher's report, or several side by side."""
+    alone = len(results) == 1
+    records = {result.name: result.record for result in results}
+    figures = {"det": det_plot(records), "roc": roc_plot(records)}
+    if cmc := {result.name: result.metrics["cmc"] for result in results if "cmc" in result.metrics}:
+        figures["cmc"] = cmc_plot(cmc)
+    captions = {"det": "DET", "roc": "ROC", "cmc": "CMC"}
+    for number, result in enumerate(results, 1):
+        name = "scores" if alone else f"scores-{number}"
+        figures[name], captions[name] = score_plot(result.record), f"Scores of {result.name}"
+    tables = [table for table in _tables(results, shards) if table.rows]
+
+    for name, figure in figures.items():
+        save_plot(figure, folder / "figures" / f"{name}.pdf")
+    for table in (_summary(results), *tables):
+        write_table(folder / "tables" / f"{table.file}.csv", list(table.columns), table.rows)
+    page = Environment(loader=PackageLoader("palm_lightning.evaluation.reports", "."), autoescape=True).get_template(
+        "report.html"
+    )
+    html = page.render(
+        title=", ".join(records),
+        data=shards.folder.resolve().name if shards else None,
+        metrics=results[0].metrics,
+        notes=list(
+            dict.fromkeys(("" if alone else f"{r.name}: ") + note for r in results for note in caveats(r.metrics))
+        ),
+        headline=headline(results),
+        figures=[(captions[name], _svg(figure)) for name, figure in figures.items()],
+        tables=tables,
+        picture=(lambda row: _data_url("image/jpeg", encode(shards.photo(row).within(128))))
+        if pictures and shards
+        else None,
+    )
+    write_text(folder / "report.html", html)
+    write_json(
+        folder / "metrics.json", results[0].metrics if alone else {"matchers": {r.name: r.metrics for r in results}}
+    )
+
+
+def headline(results: list[Result]) -> list[list[str]]:
+    """A row for each measure and a column for each matcher, with intervals."""
+    rows = [["", *(result.name for result in results)]]
+    for label, show, values in _measures(results):
+        cells = [
+            show(value) + (f" ({show(low)} to {show(high)})" if low is not None else "") if value is not None else "–"
+            for value, low, high in values
+        ]
+        rows.append([label, *cells])
+    return rows
+
+
+def _measures(results: list[Result]) -> list[tuple[str, Format, list[list[Any]]]]:
+    def read(key: str, far: str | None = None) -> list[list[Any]]:
+        pairs = [(result.metrics[key], result.metrics["intervals"].get(key)) for result in results]
+        pairs = [(value[far], (ends or {}).get(far)) for value, ends in pairs] if far else pairs
+        return [[value, *(ends or (None, None))] for value, ends in pairs]
+
+    return [
+        ("EER", percent, read("eer")),
+        ("Rank-1", percent, read("rank1")),
+        ("d′", "{:.2f}".format, read("d_prime")),
+        *((f"TAR at FAR {far}", percent, read("tar_at_far", far)) for far in FARS),
+    ]
+
+
+def _summary(results: list[Result]) -> Table:
+    rows = [
+        [result.name, label, *value]
+        for label, _, values in _measures(results)
+        for result, value in zip(results, values)
+    ]
+    return Table("summary", "", "", dict.fromkeys(("matcher", "measure", "value", "low", "high"), str), rows)
+
+
+def _tables(results: list[Result], shards: Shards | None) -> list[Table]:
+    rate: Format = "{:.1e}".format
+    worst = [(result, pair) for result in results for pair in result.worst]
+    suspects = [(result, suspect) for result in results for suspect in result.suspects]
+
+    def listed(key: str, *fields: str) -> list[list[Any]]:
+        return [[r.name, *(entry[name] for name in fields)] for r in results for entry in r.metrics.get(key, [])]
+
+    return [
+        Table(
+            "selections",
+            "The selections",
+            "The figures above are their means. The plots and the lists below show the first.",
+            {"matcher": str, "selection": str, "EER": percent, "rank-1": percent},
+            listed("trials", "trial", "eer", "rank1"),
+        ),
+        Table(
+            "thresholds",
+            "Thresholds on unseen people",
+            "Each threshold was picked on the validation people, then applied to the test people.",
+            {"matcher": str, "target FAR": str, "threshold": threshold_text, "FAR": rate, "TAR": percent},
+            [
+                [r.name, far, *row.values()]
+                for r in results
+                for far, row in r.metrics.get("validation_thresholds", {}).items()
+            ],
+        ),
+        Table(
+            "conditions",
+            "By session and device",
+            f"TAR and FAR are at the whole test's threshold for FAR {results[0].metrics.get('conditions_far')}.",
+            {"matcher": str, "pairs": str, "genuine pairs": "{:,}".format, "EER": percent, "TAR": percent, "FAR": rate},
+            listed("conditions", "condition", "genuine_pairs", "eer", "tar", "far"),
+        ),
+        Table(
+            "suspects",
+            "Likely label errors and duplicates",
+            "The likeliest of each kind. Look at the images before changing a label.",
+            {"matcher": str, "kind": str, "finding": str},
+            [[result.name, suspect["kind"], suspect["finding"]] for result, suspect in suspects],
+            [suspect["rows"] for _, suspect in suspects],
+        ),
+        Table(
+            "worst-pairs",
+            "The worst pairs",
+            "The lowest genuine scores and the highest impostor scores.",
+            {"matcher": str, "kind": str, "score": "{:.4f}".format, "probe": str, "gallery": str},
+            [[r.name, pair["kind"], pair["score"], *map(shards.name, pair["rows"])] for r, pair in worst if shards],
+            [pair["rows"] for _, pair in worst],
+        ),
+    ]
+
+
+def _svg(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg")
+    return _data_url("image/svg+xml", buffer.getvalue())
+
+
+def _data_url(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

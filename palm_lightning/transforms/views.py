@@ -1,0 +1,90 @@
+"""A detector's training views: photos turned through the full circle, with their points moved along."""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from palm_lightning.data.synthetic.clutter import clutter
+from palm_lightning.geometry import CLOSE_UP, apply, frame_of, invert, towards_palm, warp
+from palm_lightning.specs import Described
+from palm_lightning.transforms.crops import mirror
+from palm_lightning.transforms.draws import Draws
+
+
+class Views(Described, nn.Module):
+    """
+    Args:
+        hand_size: The range of L, as a share of the view's side.
+        close_up: The share of views that show the hand nearly upright and centred, as a second pass does.
+        clutter: The share of photos whose plain background is replaced by generated clutter.
+    """
+
+    backgrounds: Tensor
+    _BACKGROUNDS = 96
+
+    def __init__(
+        self, hand_size: tuple[float, float] = (0.05, 0.22), close_up: float = 0.0, clutter: float = 0.0
+    ) -> None:
+        super().__init__()
+        self.hand_size, self.close_up, self.clutter = hand_size, close_up, clutter
+        random = np.random.default_rng(0)
+        scenes = [_scene(random) for _ in range(self._BACKGROUNDS if clutter else 0)]
+        self.register_buffer("backgrounds", torch.stack(scenes) if scenes else torch.empty(0), persistent=False)
+
+    def forward(self, images: Tensor, sizes: Tensor, gaps: Tensor, side: int, draws: Draws) -> tuple[Tensor, Tensor]:
+        """Views from 0 to 1 of uint8 photos with these (width, height), and the gaps in them."""
+        transform = self._transform(sizes, gaps, draws)
+        views = warp(images.to(transform.dtype), transform, side, padding="zeros") / 255
+        if self.clutter:
+            views = self._add_clutter(views, images, sizes, draws)
+        moved = (apply(invert(transform), gaps) + 1) * (side / 2) - 0.5
+        flipped = draws.chance(0.5)
+        # A mirror swaps A and B too, since their order says on which side the palm is.
+        mirrored = torch.stack([side - 1 - moved[..., 0], moved[..., 1]], dim=-1).flip(1)
+        return mirror(views, flipped), torch.where(flipped[:, None, None], mirrored, moved)
+
+    def _transform(self, sizes: Tensor, gaps: Tensor, draws: Draws) -> Tensor:
+        # Photos with no hand are viewed as if one lay in their middle.
+        stand_in = sizes[:, None] / 2 + torch.stack([-sizes / 9, sizes * 0, sizes / 9], dim=1)
+        frames = frame_of(torch.where(gaps.isnan(), stand_in, gaps))
+        across, close = frames[:, 1] - frames[:, 0], draws.chance(self.close_up, 1)
+        turn = draws.around(1, 1) * torch.where(close, 0.3, math.pi)
+        hand_size = draws.uniform(math.log(self.hand_size[0]), math.log(self.hand_size[1]), 1).exp()
+        reach = torch.where(close, CLOSE_UP.side * draws.around(0.2, 1).exp(), 1 / hand_size) / 2  # in L
+        x_axis = (across * turn.cos() + towards_palm(across) * turn.sin()) * reach
+        stretch = draws.around(0.08, 2)
+        y_axis = towards_palm(x_axis) * (1 + stretch[:, :1]) + x_axis * stretch[:, 1:]
+
+        anywhere = (1 - 1.2 / reach).clamp(min=0)  # the gaps stay in view
+        place = draws.around(1, 2) * torch.where(close, 0.12, anywhere)
+        anchor = frames.mean(1) + towards_palm(across) * torch.where(close, CLOSE_UP.offset, 0.3)
+        return torch.stack([x_axis, y_axis, anchor - x_axis * place[:, :1] - y_axis * place[:, 1:]], dim=-1)
+
+    def _add_clutter(self, views: Tensor, images: Tensor, sizes: Tensor, draws: Draws) -> Tensor:
+        """A background counts as plain where most of the photo's border has one colour."""
+        steps = torch.linspace(0.03, 0.97, 8, device=views.device)
+        edges = [(steps, steps[:1]), (steps, steps[-1:]), (steps[:1], steps), (steps[-1:], steps)]
+        spots = (torch.cat([torch.stack(torch.broadcast_tensors(*edge), 1) for edge in edges]) * sizes[:, None]).long()
+        border = images[torch.arange(len(images), device=views.device)[:, None], :, spots[..., 1], spots[..., 0]] / 255
+        colour = border.sort(1).values[:, 16]
+        plain = ((border - colour[:, None]).abs().amax(2) < 0.12).float().mean(1) > 0.6
+
+        difference = views - colour[:, :, None, None]
+        warmth = difference[:, :1] - difference[:, 2:]  # skin is redder than white, grey or black
+        is_hand = (torch.maximum(warmth / 0.07, difference.abs().amax(1, keepdim=True) / 0.4) * 2 - 1).clamp(0, 1)
+        in_photo = (views.amax(1, keepdim=True) > 0) | (colour.amax(1) < 0.02)[:, None, None, None]
+        replaced = (plain & draws.chance(self.clutter))[:, None, None, None] & in_photo
+
+        scenes = self.backgrounds[draws.uniform(0, self._BACKGROUNDS - 0.01).long()]
+        turn, zoom = draws.around(math.pi), draws.uniform(0.4, 1.2)
+        window = torch.stack([turn.cos(), -turn.sin(), turn.sin(), turn.cos()], 1).view(-1, 2, 2) * zoom[:, None, None]
+        grid = F.affine_grid(torch.cat([window, draws.around(0.6, 2, 1)], 2), list(views.shape), align_corners=False)
+        scenes = F.grid_sample(scenes, grid, padding_mode="reflection", align_corners=False)
+        return torch.lerp(views, scenes * draws.uniform(0.6, 1.1, 3, 1, 1), replaced * (1 - is_hand)).clamp_(0, 1)
+
+
+def _scene(random: np.random.Generator) -> Tensor:
+    return torch.from_numpy(clutter(random, (192, 192), plain_share=0)).permute(2, 0, 1).float()
