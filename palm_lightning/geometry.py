@@ -216,8 +216,9 @@ def sample(pixels: Tensor, transform: Tensor, size: int, oversample: int, black_
 
 def require_accepted(frame: Tensor, photo: Photo, roi: Roi) -> None:
     if not roi.accepts(frame, size := torch.tensor(photo.size)):
-        outside = f"{1 - float(roi.visible_share(frame, size)):.0%} of the palm is outside the photo"
-        raise FailedScan(outside if unit_length(frame) >= MIN_UNIT else "the finger gaps are only a few pixels apart")
+        if unit_length(frame) < MIN_UNIT:
+            raise FailedScan("the finger gaps are only a few pixels apart", "too_far")
+        raise FailedScan(f"{1 - float(roi.visible_share(frame, size)):.0%} of the palm is outside the photo", "cut_off")
 
 
 def cut_roi(photo: Photo, frame: Tensor, roi: Roi, check: bool = True) -> np.ndarray:

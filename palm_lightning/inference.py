@@ -105,7 +105,7 @@ class TrainedVerifier:
                 return self._detector.cut(photo)
             except FailedScan as error:
                 if not may_be_roi:
-                    raise FailedScan(f"{photo.name}: {error}") from error
+                    raise error.about(photo.name) from error
         if not may_be_roi:
             raise InputError(f"{photo.name} is not square, so it is not an ROI. Give `load` a locator.")
         side = min(max(photo.size), self.roi.size)

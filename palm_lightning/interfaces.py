@@ -46,6 +46,8 @@ class Matcher(Described, nn.Module, ABC):
 
     #: Whom a learned matcher was trained on, as `data.people.record_people` describes them.
     trained_on: dict[str, Any] | None = None
+    #: Whether blurred, shadowed or patterned skin gets a low score, so that the lenient `quality` check is enough.
+    discounts_poor_skin = False
 
     @abstractmethod
     def encode(self, rois: Tensor) -> Tensor:
@@ -54,6 +56,10 @@ class Matcher(Described, nn.Module, ABC):
     @abstractmethod
     def score(self, probes: Tensor, gallery: Tensor) -> Tensor:
         """The float32 score of every probe (rows) with every gallery template. Higher is more alike."""
+
+    def correspondences(self, probe: Tensor, gallery: Tensor) -> Tensor | None:
+        """Override it to show why two templates match: K×2×2 pairs of (x, y), from 0 to 1 in each one's ROI."""
+        return None
 
     def learn(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
         """Override it to fit something without gradients, from batches of (ROIs, palms) sorted by palm."""

@@ -49,7 +49,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
             a, b = ([round(value, 2) for value in point] for point in found.frame.tolist())
             answer, sample.gaps = ({"a": a, "b": b, "confidence": round(found.confidence, 4)}, found.gaps.numpy())
         except (FailedScan, InputError) as error:
-            answer = {"error": str(error)}
+            answer = {"error": str(error)} | ({"reason": error.reason} if isinstance(error, FailedScan) else {})
             unreadable += [error] * isinstance(error, InputError)
         print(json.dumps({"path": str(path), **answer}), flush=True)
     if options.labels:

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -26,7 +27,7 @@ class TooManyFailures(InputError):
     pass
 
 
-_STATUS = {FailedScan: 422, AlreadyEnrolled: 409, NotEnrolled: 404, TooManyFailures: 429, InputError: 400}
+_STATUS = {AlreadyEnrolled: 409, NotEnrolled: 404, TooManyFailures: 429, InputError: 400}
 
 
 class Enrolment(BaseModel):
@@ -55,6 +56,10 @@ def create_app(palms: PalmVerifier, token: str | None = None, host: str = "127.0
     for kind, status in _STATUS.items():
         app.add_exception_handler(kind, lambda _, error, status=status: answer(status, error=str(error)))  # type: ignore[misc]
 
+    @app.exception_handler(FailedScan)
+    def failed(_: Request, error: FailedScan) -> JSONResponse:
+        return answer(422, error=str(error), reason=error.reason)
+
     @app.exception_handler(RequestValidationError)
     def malformed(_: Request, error: RequestValidationError) -> JSONResponse:
         first = error.errors()[0]  # and not the default answer, which would echo the photos
@@ -67,10 +72,14 @@ def create_app(palms: PalmVerifier, token: str | None = None, host: str = "127.0
         with deciding:  # so that attempts made at the same moment all count
             if wait := max(by_name.wait(name), by_client.wait(client)):
                 raise TooManyFailures(f"Too many failed attempts. Try again in {math.ceil(wait)} s.")
-            decision = decide(scan)
-            if not decision.match:
+            decision = None
+            with suppress(FailedScan):  # a score in doubt counts as a failure, or it could be tried without end
+                decision = decide(scan)
+            if not (decision and decision.match):
                 by_name.fail(name)
                 by_client.fail(client)
+        if not decision:
+            raise scan.quality.failure()
         # Without the score, which would let a forger improve a fake step by step.
         return answer(**{key: value for key, value in asdict(decision).items() if key not in ("score", "threshold")})
 

@@ -11,12 +11,18 @@ import onnxruntime
 from palm_lightning.errors import FailedScan, InputError
 from palm_lightning.files import check_format, read_json
 from palm_lightning.images import Photo, Picture
+from palm_lightning.quality import Quality, assess
 
 FORMAT = 1
 MANIFEST = "bundle.json"
 TEMPLATES_PER_PALM = 3
 WORKING_SIDE = 1280  # larger photos are reduced while they are decoded
-FAILURES = {1: "no palm with three finger gaps was found", 2: "too much of the palm is outside the photo"}
+KERNEL = "correspondences-1"  # in a manifest: `score.onnx` computes what this version's kernel does
+_FEW_PAIRS, _BLOCK = 12, (4, 64)
+FAILURES = {
+    1: ("no palm with three finger gaps was found", "no_hand"),
+    2: ("too much of the palm is outside the photo", "cut_off"),
+}
 
 
 @dataclass(frozen=True)
@@ -34,13 +40,14 @@ class Scan:
 
     templates: np.ndarray
     embeddings: np.ndarray
+    quality: Quality = Quality()  # noqa: RUF009 (it is frozen)
 
 
 class Bundle:
     """
     >>> bundle = Bundle("bundle")
     >>> first, second = bundle.scan("a.jpg"), bundle.scan("b.jpg")
-    >>> bundle.score(first.templates, second.templates[:1]).max() >= bundle.threshold()[0]
+    >>> bundle.accepts(first, bundle.score(first.templates, second.templates[:1]).max())
 
     Photos are paths, PIL images or upright RGB arrays. A bundle may be shared between threads.
     """
@@ -71,7 +78,11 @@ class Bundle:
         stages = " and ".join(stage for stage, generated in reasons.items() if generated)
         return f"This bundle was {stages} only on generated palms. Don't rely on it for real ones." if stages else None
 
-    def threshold(self, palms: int = 1) -> tuple[float, bool]:
+    @property
+    def checks_strictly(self) -> bool:
+        return not self.manifest.get("discounts_poor_skin", False)
+
+    def threshold(self, palms: float = 1) -> tuple[float, bool]:
         """The threshold for a search among this many palms, and whether it lies past the measured scores."""
         calibration = self.manifest["calibration"]
         fars, thresholds = np.array(calibration["levels"]).T
@@ -80,19 +91,37 @@ class Bundle:
         beyond = max(0.0, wanted - measured[-1] - 1e-9)
         return float(np.interp(wanted, measured, thresholds) + beyond * calibration["per_decade"]), bool(beyond)
 
+    def accepts(self, scan: Scan, score: float, palms: int = 1) -> bool:
+        """Raises `FailedScan` for a score that the photo's flaw alone could have lifted over the threshold."""
+        if score < self.threshold(palms)[0]:
+            return False
+        if score < self.threshold(palms * 10**scan.quality.doubt)[0]:
+            raise scan.quality.failure()
+        return True
+
     def locate(self, photo: Picture) -> Found:
         pixels, scale = _pixels(photo)
         frame, corners, confidence = self._locate(pixels)
         return Found((frame + 0.5) * scale - 0.5, (corners + 0.5) * scale - 0.5, confidence)
 
     def scan(self, photo: Picture) -> Scan:
-        """Raises `FailedScan` where the photo shows no usable palm."""
+        """Raises `FailedScan` where the photo shows no palm, or one of too poor a quality."""
         pixels, _ = _pixels(photo)
         (rois,) = self.run("crop", pixels=pixels, frame=self._locate(pixels)[0])
-        return Scan(*self.run("encode", rois=rois))
+        if (quality := assess(rois[0], self.checks_strictly)).refused:
+            raise quality.failure()
+        templates, embeddings = self.run("encode", rois=rois)
+        return Scan(templates, embeddings, quality)
 
     def score(self, probes: np.ndarray, gallery: np.ndarray) -> np.ndarray:
-        return self.run("score", probes=probes, gallery=gallery)[0]
+        if self.manifest.get("kernel") == KERNEL and len(probes) * len(gallery) > _FEW_PAIRS:
+            # The graph's result in a fiftieth of its time, but for the second that Numba takes to start.
+            from palm_lightning.matchers.correspondence_kernel import correspondence_scores
+
+            return correspondence_scores(probes, gallery, self._options.intra_op_num_threads)
+        # In blocks, since a graph may hold many numbers for each pair.
+        rows, columns = (np.split(side, range(step, len(side), step)) for side, step in zip((probes, gallery), _BLOCK))
+        return np.block([[self.run("score", probes=row, gallery=part)[0] for part in columns] for row in rows])
 
     def run(self, graph: str, **inputs: np.ndarray) -> list[np.ndarray]:
         if graph not in self._sessions:
@@ -106,7 +135,7 @@ class Bundle:
     def _locate(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         frame, corners, confidence, status = self.run("locate", pixels=pixels)
         if status.item():
-            raise FailedScan(FAILURES[status.item()])
+            raise FailedScan(*FAILURES[status.item()])
         return frame, corners, confidence.item()
 
 

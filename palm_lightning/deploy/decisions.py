@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,8 @@ from palm_lightning.deploy.gallery import Gallery, NotEnrolled, Palm, checked_na
 from palm_lightning.errors import FailedScan, InputError
 from palm_lightning.images import Picture
 
-SHORTLIST = 64  # palms that get a full score when the gallery is larger
+# Palms get a full score in the order of their embeddings' likeness, in these stages, until one matches.
+STAGES = (8, 64, 1024)
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,10 @@ class PalmVerifier:
 
     def compare(self, first: Picture | Scan, second: Picture | Scan) -> Decision:
         """Whether two photos show the same palm. Nothing is stored."""
-        score = float(self.bundle.score(self._scanned(first).templates, self._scanned(second).templates[:1]).max())
-        threshold, extrapolated = self.bundle.threshold()
-        return Decision(score >= threshold, None, None, score, threshold, extrapolated, self.bundle.warning)
+        scans = self._scanned(first), self._scanned(second)
+        score = float(self.bundle.score(scans[0].templates, scans[1].templates[:1]).max())
+        match = self.bundle.accepts(max(scans, key=lambda scan: scan.quality.doubt), score)
+        return Decision(match, None, None, score, *self.bundle.threshold(), self.bundle.warning)
 
     def enroll(self, name: str, photos: Sequence[Picture], hand: str = "unspecified", replace: bool = False) -> None:
         """Stores all of the photos' templates, or raises and stores nothing."""
@@ -60,7 +63,7 @@ class PalmVerifier:
             try:
                 scans.append(self.bundle.scan(photo))
             except FailedScan as error:
-                raise FailedScan(f"photo {number}: {error}") from error
+                raise error.about(f"photo {number}") from error
         templates = np.stack([scan.templates[0] for scan in scans])
         scores = np.stack([self.bundle.score(scan.templates, templates).max(0) for scan in scans])
         alike = (np.maximum(scores, scores.T) >= self.bundle.threshold()[0]) & ~np.eye(len(scans), dtype=bool)
@@ -78,25 +81,34 @@ class PalmVerifier:
         """Whether the photo shows any of this person's enrolled palms."""
         if not (palms := self.gallery.palms(self.gallery.ids(name))):
             raise NotEnrolled(f"{name} is not enrolled.")
-        return self._decide(self._scanned(photo), palms, len(palms))
+        scan = self._scanned(photo)
+        return self._decide(scan, *self._best(scan, palms), len(palms))
 
     def identify(self, photo: Picture | Scan) -> Decision:
         """The threshold rises with the gallery's size, so that the whole search keeps the bundle's FAR."""
         scan = self._scanned(photo)
         candidates, searched = self._shortlist.nearest(self.gallery, scan.embeddings)
-        if not (palms := self.gallery.palms(candidates)):
+        best: tuple[float, Palm | None] = -np.inf, None
+        for start, end in pairwise((0, *STAGES)):
+            if palms := self.gallery.palms(candidates[start:end]):
+                best = max(best, self._best(scan, palms), key=lambda found: found[0])
+            if best[0] >= self.bundle.threshold(searched * 10**scan.quality.doubt)[0]:
+                break
+        if not best[1]:
             raise NotEnrolled("Nobody is enrolled.")
-        return self._decide(scan, palms, searched)
+        return self._decide(scan, best[0], best[1], searched)
 
     def _scanned(self, photo: Picture | Scan) -> Scan:
         return photo if isinstance(photo, Scan) else self.bundle.scan(photo)
 
-    def _decide(self, scan: Scan, palms: list[Palm], searched: int) -> Decision:
+    def _best(self, scan: Scan, palms: list[Palm]) -> tuple[float, Palm]:
         scores = self.bundle.score(scan.templates, np.concatenate([palm.templates for palm in palms])).max(0)
-        owner = [palm for palm in palms for _ in palm.templates][scores.argmax()]
-        score, (threshold, extrapolated) = float(scores.max()), self.bundle.threshold(searched)
-        name, hand = (owner.name, owner.hand) if score >= threshold else (None, None)
-        return Decision(score >= threshold, name, hand, score, threshold, extrapolated, self.bundle.warning)
+        return float(scores.max()), [palm for palm in palms for _ in palm.templates][scores.argmax()]
+
+    def _decide(self, scan: Scan, score: float, owner: Palm, searched: int) -> Decision:
+        match = self.bundle.accepts(scan, score, searched)
+        name, hand = (owner.name, owner.hand) if match else (None, None)
+        return Decision(match, name, hand, score, *self.bundle.threshold(searched), self.bundle.warning)
 
 
 class _Shortlist:
@@ -110,12 +122,12 @@ class _Shortlist:
     def nearest(self, gallery: Gallery, probes: np.ndarray) -> tuple[list[int], int]:
         """The ids of the likeliest palms, and the number that are enrolled."""
         ids = gallery.ids()
-        if len(ids) <= SHORTLIST:
+        if len(ids) <= STAGES[0]:
             return ids, len(ids)
         with self.lock:
             self._refresh(gallery, ids)
-            likeliest = self.owners[np.argsort(-(probes @ self.embeddings.T).max(0))[: TEMPLATES_PER_PALM * SHORTLIST]]
-        return list(dict.fromkeys(likeliest.tolist()))[:SHORTLIST], len(ids)
+            likeliest = self.owners[np.argsort(-(probes @ self.embeddings.T).max(0))[: TEMPLATES_PER_PALM * STAGES[-1]]]
+        return list(dict.fromkeys(likeliest.tolist()))[: STAGES[-1]], len(ids)
 
     def _refresh(self, gallery: Gallery, ids: list[int]) -> None:
         deleted = ~np.isin(self.owners, ids) & (self.owners <= max(ids))

@@ -19,6 +19,7 @@ from palm_lightning.errors import InputError
 from palm_lightning.evaluation.metrics.comparison import Comparison
 from palm_lightning.evaluation.protocols import Trial, trials
 from palm_lightning.interfaces import Matcher
+from palm_lightning.quality import assess
 from palm_lightning.runs import Checkpoint
 
 
@@ -42,6 +43,7 @@ class Bench:
     k: int = 3
     noise_variance: float = 0.0
     device: str = "cpu"
+    _flaws: dict[bool, dict[int, str]] = field(default_factory=dict, init=False, repr=False)
 
     def people(self, part: str) -> list[str]:
         return self.shards.people_of(self.split, part)
@@ -68,6 +70,15 @@ class Bench:
                     (rois + self.noise_variance**0.5 * torch.from_numpy(np.stack(noise))[:, None]).round().clamp(0, 255)
                 )
             yield (rois / 255).to(self.device), batch["palm"]
+
+    def flaws(self, rows: np.ndarray, matcher: Matcher) -> np.ndarray:
+        """For each row, why a bundle with this matcher would refuse it, or empty text."""
+        known = self._flaws.setdefault(strict := not matcher.discounts_poor_skin, {})
+        if new := [row for row in rows.tolist() if row not in known]:
+            rois = (roi for batch, _ in self.batches(np.array(new), "Checking") for roi in batch.cpu().numpy())
+            for row, roi in zip(new, rois):
+                known[row] = str(quality.flaw) if (quality := assess(roi, strict)).refused else ""
+        return np.array([known[row] for row in rows.tolist()])
 
     @torch.no_grad()
     def teach(self, matcher: Matcher, rows: np.ndarray) -> None:

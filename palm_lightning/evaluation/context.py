@@ -4,6 +4,7 @@ from typing import Any
 
 from palm_lightning.data.people import seen_people
 from palm_lightning.data.shards import Shards
+from palm_lightning.evaluation.reports.wording import percent
 
 
 def context_of(shards: Shards, subjects: list[str], trained_on: dict[str, Any] | None) -> dict[str, Any]:
@@ -30,6 +31,12 @@ def caveats(metrics: dict[str, Any]) -> list[str]:
         notes.append(f"Images that gave no sample, and so are in no figure: {metrics['failed_to_acquire']:,}.")
     if metrics.get("images_outside_protocol"):
         notes.append(f"{metrics['images_outside_protocol']:,} images name no session or device, and are in no figure.")
+    if (quality := metrics.get("quality_check")) and quality["refused"]:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in quality["reasons"].items())
+        notes.append(
+            f"The figures cover every ROI. A bundle would refuse {percent(quality['refused'])} of them for their "
+            f"quality ({reasons}); the EER of the rest is {percent(quality['eer'])}."
+        )
     if metrics.get("images_past_batch_limit"):
         notes.append(f"A limit on batches left out {metrics['images_past_batch_limit']:,} images of this set.")
     if metrics.get("no_validation_set"):

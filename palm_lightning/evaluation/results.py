@@ -17,6 +17,7 @@ from palm_lightning.evaluation.metrics.ranks import rank1, ranks
 from palm_lightning.evaluation.metrics.rates import FARS, error_rates
 from palm_lightning.evaluation.metrics.score_record import ScoreRecord
 from palm_lightning.evaluation.protocols import Trial
+from palm_lightning.evaluation.refusals import after_refusals
 from palm_lightning.evaluation.reports.findings import by_condition, suspects, worst_pairs
 from palm_lightning.evaluation.score_files import export_scores, read_scores
 from palm_lightning.interfaces import Matcher
@@ -48,10 +49,21 @@ def evaluate(
         rates = rates_of(comparison)  # first, since it refuses a test that lacks either kind of pair
         record = _record(bench, comparison, trial)
         measured.append({"trial": trial.name} | rates | _ranks_and_intervals(comparison, record))
+        if number == 0:
+            flaws = [bench.flaws(rows, matcher) for rows in (trial.probes, trial.enrolled)]
+            quality = after_refusals(comparison, rates, *flaws)
         if number == 0 and scores_file:
             export_scores(scores_file, comparison, shards, trial)
     measured.reverse()
     perfect = float(matcher.score(comparison.probes[:8], comparison.probes[:8]).diagonal().mean())
+    worst = worst_pairs(record, trial)
+    for pair in worst:
+        probe, enrolled = (
+            np.searchsorted(trial.probes, pair["rows"][0]),
+            np.searchsorted(trial.enrolled, pair["rows"][1]),
+        )
+        links = matcher.correspondences(comparison.probes[probe], comparison.gallery[enrolled])
+        pair["links"] = None if links is None else links.cpu().numpy()
     del comparison
 
     metrics: dict[str, Any] = measured[0]
@@ -60,6 +72,7 @@ def evaluate(
         metrics |= {"trial": f"mean of {len(measured)} selections", "spread": spread_of(measured), "trials": measured}
     metrics = metrics | context_of(shards, bench.people(bench.part), matcher.trained_on)
     metrics |= {
+        "quality_check": quality,
         "matcher": name,
         "split": bench.part,
         "protocol": bench.protocol,
@@ -73,7 +86,7 @@ def evaluate(
         metrics["validation_thresholds"] = transfer(held_out, record)
     found = suspects(record, shards, trial, perfect)
     metrics["suspects"] = [{"kind": suspect["kind"], "finding": suspect["finding"]} for suspect in found]
-    return Result(name, metrics, record, worst_pairs(record, trial), found)
+    return Result(name, metrics, record, worst, found)
 
 
 def evaluate_file(name: str, path: Path) -> Result:

@@ -25,6 +25,7 @@ class Fusion(Matcher):
         super().__init__()
         self.matchers, self.parts = parts, nn.ModuleList(parts)
         self.trained_on = merge_people(part.trained_on for part in parts)
+        self.discounts_poor_skin = all(part.discounts_poor_skin for part in parts)
         self.register_buffer("weights", torch.ones(len(parts)))
         self.register_buffer("offset", torch.zeros(()))
         self.blanks: list[Tensor] = []  # an empty batch of each part's templates, for its shape and type

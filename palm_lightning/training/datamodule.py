@@ -49,6 +49,7 @@ class PalmData(LightningDataModule):
         image_size: Training images are decoded to this side. By default they stay as stored.
         num_workers: Decoding processes for each rank. By default chosen from the cores and the device.
         shard_samples: Images in each newly built shard.
+        val_per_palm: Validation during training takes this many images of each palm. The final figures take all.
         kind: Whether batches hold ROIs or whole photos. A Verifier or a Detector decides that for itself.
     """
 
@@ -71,12 +72,15 @@ class PalmData(LightningDataModule):
         image_size: int | None = None,
         num_workers: int | None = None,
         shard_samples: int = SHARD_SAMPLES,
+        val_per_palm: int | None = None,
         kind: Literal["rois", "photos"] | None = None,
     ) -> None:
         arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         super().__init__()
         if batch_size < 2 or shard_samples < 1 or (num_workers or 0) < 0:
             raise InputError("batch_size must be at least 2, shard_samples at least 1 and num_workers at least 0.")
+        if val_per_palm is not None and val_per_palm < 2:
+            raise InputError("val_per_palm must be at least 2, or no pair would be genuine.")
         self.save_hyperparameters(describe(arguments))
         self.layout, self.kind, self.roi = layout, kind, Roi(**roi) if isinstance(roi, dict) else roi
         # Forward slashes work everywhere, and a config may have been edited on Windows.
@@ -85,7 +89,7 @@ class PalmData(LightningDataModule):
         )
         self.split = Split(fold, test_share, val_share, *describe([train_subjects, val_subjects, test_subjects]))
         self.generated, self.generated_per_epoch = generated, generated_per_epoch
-        self.batch_size, self.image_size = batch_size, image_size
+        self.batch_size, self.image_size, self.val_per_palm = batch_size, image_size, val_per_palm
         self.num_workers, self.shard_samples = num_workers, shard_samples
         #: If set, a source with other content is refused before anything is built.
         self.source_digest: str | None = None
@@ -154,6 +158,14 @@ class PalmData(LightningDataModule):
     def rows(self, split: str) -> np.ndarray:
         return self.shards.rows_of(self.people[split], anonymous=split == "train" and self.shards.kind == "photos")
 
+    def measured_rows(self, split: str) -> np.ndarray:
+        """Those of the current validation or test. A palm's images are picked evenly, and so from all its sessions."""
+        rows = self.rows(split)
+        if not (self.val_per_palm and self.trainer and self.trainer.state.fn == "fit"):
+            return rows
+        _, starts, sizes = np.unique(self.shards.index["palm"][rows], return_index=True, return_counts=True)
+        return rows[np.unique(starts[:, None] + np.arange(self.val_per_palm) * sizes[:, None] // self.val_per_palm)]
+
     def _require_enough(self, split: str) -> None:
         rows = self.rows(split)
         genuine, impostors = pair_counts(self.shards.index["palm"][rows])
@@ -202,7 +214,7 @@ class PalmData(LightningDataModule):
         return self._each_once("test")
 
     def _each_once(self, split: str) -> DataLoader:
-        rows = self.rows(split)
+        rows = self.measured_rows(split)
         palms = self.shards.index["palm"][rows]
         # No palm fills a batch, so that the first batches alone give both genuine and impostor pairs.
         turns = (np.arange(len(rows)) - np.searchsorted(palms, palms)) // (EVALUATION_BATCH // 2)

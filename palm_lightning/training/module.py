@@ -178,7 +178,7 @@ class PalmModule(LightningModule, ABC):
             name = self.lost_arguments[0]
             raise InputError(f"The checkpoint couldn't store its {name}. To train, pass {name}=... when you load it.")
         self.configure_model()
-        keep_constants_local(self)
+        keep_constants_local(self, self.network)
         tune(self.network, self.device)
         if stage == "fit" and is_undescribed(spec := self.hparams.get("backbone", self.hparams.get("network"))):
             rank_zero_warn(
@@ -262,7 +262,7 @@ class PalmModule(LightningModule, ABC):
             return
         data, final = self.data, self.trainer.state.fn != "fit"
         found = self.measurement = self.measure(final)
-        expected = data.rows(split)
+        expected = data.measured_rows(split)
         if isinstance(limit, float) and limit == 1 and not np.array_equal(np.sort(found.rows), expected):
             raise RuntimeError(f"The {split} pass didn't see each of its samples exactly once.")
         self.metrics = found.metrics | {"split": split}

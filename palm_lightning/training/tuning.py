@@ -62,14 +62,11 @@ def fused(optimizer: Optimizer) -> Optimizer:
     return type(optimizer)(groups, **options)
 
 
-def keep_constants_local(module: nn.Module) -> None:
-    """DDP would otherwise send the augmentations' tables to every rank at every step."""
-    constants = [
-        name
-        for name, _ in module.named_buffers(remove_duplicate=False)
-        if name.startswith(("augmentations.", "views."))
-    ]
-    module._ddp_params_and_buffers_to_ignore = [name for name in constants if name not in module.state_dict()]  # type: ignore[assignment]
+def keep_constants_local(module: nn.Module, network: nn.Module) -> None:
+    """DDP would otherwise send the tables of augmentations, losses and matchers to every rank at every step."""
+    changing = {id(buffer) for buffer in (*module.state_dict(keep_vars=True).values(), *network.buffers())}
+    constants = [name for name, buffer in module.named_buffers(remove_duplicate=False) if id(buffer) not in changing]
+    module._ddp_params_and_buffers_to_ignore = constants  # type: ignore[assignment]
 
 
 def default_precision(on_gpu: bool) -> str:

@@ -10,8 +10,10 @@ from torch import Tensor, nn
 
 from palm_lightning.data.loader import DRAWS_PER_SAMPLE, Batch
 from palm_lightning.errors import InputError
+from palm_lightning.evaluation.bench import Bench
 from palm_lightning.evaluation.metrics.all_pairs import VerificationMetric, measure
 from palm_lightning.evaluation.metrics.score_record import ScoreRecord
+from palm_lightning.evaluation.refusals import after_refusals
 from palm_lightning.evaluation.reports.plots import det_plot, score_plot
 from palm_lightning.geometry import Roi
 from palm_lightning.matchers.network import NetworkMatcher
@@ -177,6 +179,9 @@ class Verifier(PalmModule):
         headline = {key: metrics[key] for key in ("eer", "rank1", "d_prime")}
         headline |= {f"{key}_1e-4": metrics[key]["1e-4"] for key in ("tar_at_far", "threshold_at_far")}
         headline["criterion"] = criterion(metrics["eer"], metrics["d_prime"])
+        if final:
+            flaws = Bench(self.data.shards).flaws(rows, self.matcher)
+            metrics["quality_check"] = after_refusals(comparison, metrics, flaws, flaws)
         scores = cache(lambda: ScoreRecord.of(comparison, people, people))
 
         def plots() -> dict[str, Any]:

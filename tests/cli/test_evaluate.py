@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 from helpers import REAL_DATA, mpd_photos, needs_real_data, palm_folders, read_rows, save_image
+from PIL import Image, ImageFilter
 from playwright.sync_api import sync_playwright
 
 from palm_lightning.data.synthetic.palms import render_palm
@@ -115,3 +116,17 @@ def test_bocv_on_the_tongji_benchmark(cli, evaluate):
     cli("prepare", "tongji", REAL_DATA / "tongji", "tongji")
     metrics = evaluate("bocv", "--data=tongji")
     assert metrics["genuine_pairs"] == 18_240 and metrics["eer"] == pytest.approx(0.00329, abs=1e-4)
+
+
+def test_refusals_stand_beside_the_figures_of_every_roi(cli, tmp_path):
+    palm_folders(tmp_path / "set", people=6)
+    cli("prepare", "folder", shutil.copytree("set", "sharp", ignore=shutil.ignore_patterns("2.png")), "sharp-shards")
+    for path in (tmp_path / "set").rglob("2.png"):
+        Image.open(path).filter(ImageFilter.GaussianBlur(5)).save(path)
+    cli("prepare", "folder", "set", "shards")
+    assert "would refuse 33.33% of them" in cli("evaluate", "bocv", "--data=shards", "--split=all", "--out=all")
+    cli("evaluate", "bocv", "--data=sharp-shards", "--split=all", "--out=rest")
+    every, rest = (json.loads((tmp_path / out / "metrics.json").read_text()) for out in ("all", "rest"))
+    assert every["genuine_pairs"] == 36 and every["quality_check"]["reasons"] == {"blurred": 12}
+    assert every["quality_check"]["threshold_at_far"] == rest["threshold_at_far"] != every["threshold_at_far"]
+    assert every["quality_check"]["eer"] == rest["eer"] and rest["quality_check"]["refused"] == 0

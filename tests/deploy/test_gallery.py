@@ -7,11 +7,12 @@ import time
 import numpy as np
 import pytest
 from helpers import save_image, start
-from PIL import Image
+from PIL import Image, ImageFilter
 
-from palm_lightning.deploy import PalmVerifier
+from palm_lightning.deploy import Bundle, PalmVerifier, Scan
 from palm_lightning.deploy.gallery import Gallery
-from palm_lightning.errors import InputError
+from palm_lightning.errors import FailedScan, InputError
+from palm_lightning.quality import Quality
 
 
 @pytest.fixture
@@ -75,6 +76,30 @@ def test_enrolment_is_all_or_nothing_and_never_overwrites(palms, people, tmp_pat
     palms("verify", "x", ana[3], status=1)
 
 
+def test_a_bundle_from_before_the_check_refuses_poor_photos_too(cli, own_bundle, people, tmp_path):
+    manifest = json.loads((own_bundle / "bundle.json").read_text())
+    del manifest["discounts_poor_skin"]
+    (own_bundle / "bundle.json").write_text(json.dumps(manifest))
+    blurred = save_image(
+        tmp_path / "blurred.png", np.array(Image.open(people["ana"][3]).filter(ImageFilter.GaussianBlur(4)))
+    )
+    stored = ["--bundle", own_bundle, "--gallery=gallery.db"]
+    assert json.loads(cli("enroll", "ana", blurred, *stored, status=3))["reason"] == "blurred"
+    cli("enroll", "ana", *people["ana"][:3], *stored)
+    for command in (["verify", "ana"], ["identify"]):
+        answer = json.loads(cli(*command, blurred, *stored, status=3))
+        assert answer["reason"] == "blurred" and "Hold still" in answer["error"]
+
+
+def test_a_score_that_a_flaw_could_explain_is_a_failed_scan(bundle):
+    opened, scan = Bundle(bundle), Scan(np.empty(0), np.empty(0), Quality("shadowed", doubt=3))
+    usual, raised = opened.threshold()[0], opened.threshold(1000)[0]
+    assert not opened.accepts(scan, usual - 1e-3) and opened.accepts(scan, raised)
+    with pytest.raises(FailedScan, match="shadow") as failure:
+        opened.accepts(scan, (usual + raised) / 2)
+    assert failure.value.reason == "shadowed"
+
+
 def test_other_files_are_refused_and_left_alone(palms, people, tmp_path):
     gallery, photo = tmp_path / "gallery.db", people["ana"][0]
     for make, message in [
@@ -107,7 +132,8 @@ def test_a_kill_loses_no_confirmed_enrolment_and_leaves_no_partial_one():
     script = """
 import itertools, os, numpy as np
 from palm_lightning.deploy.gallery import Gallery
-from palm_lightning.errors import InputError
+from palm_lightning.errors import FailedScan, InputError
+from palm_lightning.quality import Quality
 gallery = Gallery("gallery.db", "weights", create=True)
 for number in itertools.count():
     gallery.add(f"{os.getpid()}-{number}", "left", np.full((3, 200_000), number % 100, np.int8), np.ones((3, 4)))

@@ -6,6 +6,7 @@ import pytest
 import torch
 from helpers import TINY, last_checkpoint, palm_folders, read_rows
 
+from palm_lightning import Verifier
 from palm_lightning.runs import Checkpoint
 
 
@@ -50,6 +51,13 @@ def test_class_weights_train_in_float32_under_bfloat16(cli, shards, tmp_path):
         )
     still, moved = (last_checkpoint(tmp_path / run)["state_dict"]["loss.W"] for run in ("still", "moved"))
     assert moved.dtype == torch.float32 and (still != moved).float().mean() > 0.99
+
+
+def test_validation_in_training_may_take_a_part_but_the_figures_take_all(cli, shards, tmp_path, monkeypatch):
+    counts = []
+    monkeypatch.setattr(Verifier, "on_validation_end", lambda model: counts.append(model.metrics["genuine_pairs"]))
+    cli("fit", "-c", TINY, "--data.shards", shards, "--data.val_per_palm=2", "--trainer.max_epochs=2")
+    assert counts == [6, 6, 36]
 
 
 def test_whole_numbers_stay_whole(cli, shards):

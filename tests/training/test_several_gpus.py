@@ -82,7 +82,7 @@ def test_a_step_keeps_every_tensor_on_its_device(config, monkeypatch):
 
 
 def test_ddp_sends_no_constants():
-    keep_constants_local(model := module_of("keypoint_hands"))
+    keep_constants_local(model := module_of("keypoint_hands"), model.network)
     ignored = model._ddp_params_and_buffers_to_ignore
     assert sum(buffer.nbytes for name, buffer in model.named_buffers() if name not in ignored) < 1e6
 

@@ -28,9 +28,9 @@ class Parser(LightningArgumentParser):
         """On the command line, and not only in a config."""
         return any(argument.partition("=")[0] == f"--{option}" for argument in self.arguments)
 
-    def format_help(self) -> str:
+    def format_help(self, *args: Any) -> str:
         """Without the hundreds of layers that jsonargparse lists as possible backbones."""
-        return re.sub(r"torch\.nn\.Module,[^)]*", "or any torch.nn.Module", super().format_help())
+        return re.sub(r"torch\.nn\.Module,[^)]*", "or any torch.nn.Module", super().format_help(*args))
 
     def error(self, message: str, ex: Exception | None = None) -> Any:
         if not self.exit_on_error:  # jsonargparse is trying the alternatives of a type

@@ -29,6 +29,7 @@ class BundleMatcher(Matcher):
     def __init__(self, bundle: Bundle) -> None:
         super().__init__()
         self.bundle, self.trained_on = bundle, read_json(bundle.folder / PEOPLE)
+        self.discounts_poor_skin = not bundle.checks_strictly
 
     def as_input(self, rois: Tensor) -> Tensor:
         return resize(rois.cpu(), self.bundle.manifest["roi"]["size"]).expand(-1, 3, -1, -1).contiguous()
@@ -37,9 +38,7 @@ class BundleMatcher(Matcher):
         return torch.from_numpy(self.bundle.run("encode", rois=self.as_input(rois).numpy())[0])
 
     def score(self, probes: Tensor, gallery: Tensor) -> Tensor:
-        # In blocks, since a graph may hold many numbers for each pair.
-        rows = [[self.bundle.score(a.numpy(), b.numpy()) for b in gallery.split(256)] for a in probes.split(32)]
-        return torch.from_numpy(np.block(rows))
+        return torch.from_numpy(self.bundle.score(probes.numpy(), gallery.numpy()))
 
 
 def require_support(bench: Bench, far: float) -> None:

@@ -123,8 +123,16 @@ class Comparison:
         return block
 
 
-def rates_of(comparison: Comparison) -> dict[str, Any]:
-    return error_rates(comparison.genuine.scores, lambda: (tile.impostors for tile in comparison.tiles()))
+def rates_of(comparison: Comparison, kept: tuple[np.ndarray, np.ndarray] | None = None) -> dict[str, Any]:
+    """`kept` flags the probes and the gallery entries whose pairs count. By default all do."""
+    genuine = comparison.genuine
+    if kept is None:
+        return error_rates(genuine.scores, lambda: (tile.impostors for tile in comparison.tiles()))
+    probes, gallery = kept
+    return error_rates(
+        genuine.scores[probes[genuine.rows] & gallery[genuine.columns]],
+        lambda: (tile.impostors[np.ix_(probes[tile.rows], gallery[tile.columns])] for tile in comparison.tiles()),
+    )
 
 
 def _pairs(scores: np.ndarray, flat: np.ndarray, rows: slice, columns: slice) -> Pairs:

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
 from palm_lightning.data.shards import Shards
 from palm_lightning.evaluation.context import caveats
 from palm_lightning.evaluation.metrics.rates import FARS
+from palm_lightning.evaluation.reports.pictures import correspondence_picture
 from palm_lightning.evaluation.reports.plots import cmc_plot, det_plot, roc_plot, save_plot, score_plot
 from palm_lightning.evaluation.reports.wording import percent, threshold_text
 from palm_lightning.evaluation.results import Result
@@ -33,6 +35,13 @@ class Table:
     columns: dict[str, Format]
     rows: list[list[Any]]
     images: list[Sequence[int]] = field(default_factory=list)  # for each row, the samples that it is about
+    links: list[np.ndarray | None] = field(default_factory=list)  # for each row, where its two samples agree
+
+    def pictures(self, index: int, shards: Shards) -> list[str]:
+        photos = [shards.photo(row) for row in self.images[index]]
+        if self.links and (links := self.links[index]) is not None:
+            return [_data_url("image/jpeg", encode(correspondence_picture(photos[0], photos[1], links)))]
+        return [_data_url("image/jpeg", encode(photo.within(128))) for photo in photos]
 
     def cells(self) -> list[list[str]]:
         return [
@@ -70,9 +79,7 @@ def write_report(folder: Path, results: list[Result], shards: Shards | None, pic
         headline=headline(results),
         figures=[(captions[name], _svg(figure)) for name, figure in figures.items()],
         tables=tables,
-        picture=(lambda row: _data_url("image/jpeg", encode(shards.photo(row).within(128))))
-        if pictures and shards
-        else None,
+        pictured=shards if pictures else None,
     )
     write_text(folder / "report.html", html)
     write_json(
@@ -143,6 +150,17 @@ def _tables(results: list[Result], shards: Shards | None) -> list[Table]:
             ],
         ),
         Table(
+            "quality",
+            "After the check of quality",
+            "A bundle refuses ROIs that are too poor to decide on. The figures above include them, and these don't.",
+            {"matcher": str, "refused": percent, "EER": percent, "TAR at FAR 1e-4": percent},
+            [
+                [r.name, quality["refused"], quality["eer"], quality["tar_at_far"]["1e-4"]]
+                for r in results
+                if (quality := r.metrics.get("quality_check"))
+            ],
+        ),
+        Table(
             "conditions",
             "By session and device",
             f"TAR and FAR are at the whole test's threshold for FAR {results[0].metrics.get('conditions_far')}.",
@@ -160,10 +178,11 @@ def _tables(results: list[Result], shards: Shards | None) -> list[Table]:
         Table(
             "worst-pairs",
             "The worst pairs",
-            "The lowest genuine scores and the highest impostor scores.",
+            "The lowest genuine scores and the highest impostor scores. Dots in a picture mark the places that agree.",
             {"matcher": str, "kind": str, "score": "{:.4f}".format, "probe": str, "gallery": str},
             [[r.name, pair["kind"], pair["score"], *map(shards.name, pair["rows"])] for r, pair in worst if shards],
             [pair["rows"] for _, pair in worst],
+            [pair["links"] for _, pair in worst],
         ),
     ]
 

@@ -1,0 +1,148 @@
+"""Whether an ROI can support a decision. It needs only NumPy, so that it guards every bundle, however old.
+
+Two poor photos look alike to most matchers: blur leaves only the principal lines, which many people share, and a
+pattern of light covers both palms alike. Those matchers get the strict check. One that gives poor skin a low score
+by itself gets the lenient check, which refuses only what its owner would be rejected for, and tells them why.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+
+from palm_lightning.errors import FailedScan
+
+ADVICE = {
+    "dark": "the palm is too dark. Move to more light",
+    "overexposed": "the palm is overexposed. Turn off the flash, or move out of direct light",
+    "blurred": "the palm is blurred. Hold still, and let the camera focus",
+    "patterned": "a pattern covers the palm. Show bare skin in even light",
+    "shadowed": "a shadow's edge crosses the palm. Move to even light",
+}
+_SIDE, _MARGIN = 64, 16  # ROIs are judged at this size, which holds the wrinkles and little of the camera's noise
+_CYCLES, _BANDWIDTH = 11.7, 3.6  # of the line filters, in cycles across the ROI
+_DARKEST, _BLURRIEST, _FEWEST_WRINKLES, _MOST_REDUNDANT = 0.08, 8.2, 0.4, 100
+_MOST_DOUBT = 5
+
+
+@dataclass(frozen=True)
+class Quality:
+    """
+    Args:
+        flaw: The ROI's worst flaw, as a key of `ADVICE`.
+        doubt: By how many powers of ten that flaw may raise the false accept rate.
+    """
+
+    flaw: str | None = None
+    doubt: float = 0.0
+
+    @property
+    def refused(self) -> bool:
+        return self.doubt >= _MOST_DOUBT
+
+    def failure(self) -> FailedScan:
+        assert self.flaw
+        return FailedScan(ADVICE[self.flaw], self.flaw)
+
+
+def assess(roi: np.ndarray, strict: bool = True) -> Quality:
+    """Of a C×S×S ROI from 0 to 1."""
+    grey = roi.mean(0, dtype=np.float32)
+    if np.median(grey) < _DARKEST:
+        return Quality("dark", np.inf)
+    clipped = float((grey > 0.98).mean())
+    if clipped > 0.6:
+        return Quality("overexposed", np.inf)
+    if len(grey) < _SIDE:  # too small to show what blur removes
+        return Quality()
+    shrink = _shrinking(len(grey))
+    light = np.log(shrink @ grey @ shrink.T + np.float32(0.02))
+    sharpness, (redundancy, strongest_wave) = _sharpness(light), _redundancy(light)
+    blurred = sharpness < _BLURRIEST or _wrinkles(light) < _FEWEST_WRINKLES
+    texture = "patterned" if strongest_wave > (0.08 if blurred else 0.03) else "blurred"
+    if blurred or redundancy > _MOST_REDUNDANT:
+        return Quality("overexposed" if clipped > 0.1 and texture == "blurred" else texture, np.inf)
+    if not strict:
+        return Quality()
+    # Each runs from where clean photos end to where the line codes of strangers often agree.
+    shares = {
+        texture: np.log(redundancy * (12 / sharpness) ** 2 / 3.2) / np.log(6.5 / 3.2),
+        "shadowed": (_edge(light) - 0.05) / (0.1 - 0.05),
+        "overexposed": min(0.9, (clipped - 0.02) / 0.1),  # the rest of the palm may still prove enough
+    }
+    flaw = max(shares, key=shares.__getitem__)
+    return Quality(flaw, _MOST_DOUBT * float(shares[flaw])) if shares[flaw] > 0 else Quality()
+
+
+def _sharpness(light: np.ndarray) -> float:
+    """The mean frequency of the detail, in cycles across the ROI. Sharp skin gives about 12.
+
+    Detail counts relative to its surroundings, so that deep lines don't hide faint wrinkles.
+    """
+    detail = light - _blurred(light, 1.6)
+    detail = np.tanh(detail / (_blurred(np.abs(detail), 3) + 1e-3))
+    window = np.hanning(_SIDE + 2)[1:-1] ** 0.5
+    power = np.abs(np.fft.fft2((detail - detail.mean()) * window * window[:, None])) ** 2
+    cycles = np.hypot(*np.meshgrid(*2 * [np.fft.fftfreq(_SIDE, 1 / _SIDE)]))
+    return float((power * cycles)[cycles < 26].sum() / (power[cycles < 26].sum() + 1e-6))
+
+
+def _wrinkles(light: np.ndarray) -> float:
+    """The contrast of wrinkles over that of broad lines. Sharp skin gives about 0.65.
+
+    A camera's noise can pass for sharpness, so most of the share that the finest band predicts is taken off.
+    """
+    scales = [light, *(_blurred(light, sigma) for sigma in (0.8, 1.6, 3.2))]
+    finest, fine, broad = (np.median(np.abs(a - b)[6:-6, 6:-6]) for a, b in pairwise(scales))
+    return float(np.sqrt(max(0, fine**2 - (finest / 4) ** 2)) / (broad + 1e-4))
+
+
+def _redundancy(light: np.ndarray) -> tuple[float, float]:
+    """How few waves make up the palm's lines, and the strongest wave's share.
+
+    The first is in proportion to the variance of two such palms' chance agreement. Sharp skin gives about 2.6.
+    """
+    padded = np.pad(light - light.mean(), _MARGIN, "edge")
+    inside = slice(_MARGIN, -_MARGIN, 2)
+    lines = np.fft.irfft2(np.fft.rfft2(padded) * _line_filters())[:, inside, inside]
+    signs = np.tanh(2 * lines / (_blurred(np.abs(lines).mean(0), 1.4) + 1e-4))
+    power = (np.abs(np.fft.fft2(signs)) ** 2).sum(0)
+    power /= power.sum() + 1  # a blank image has no waves
+    return 1000 * float((power**2).sum()), float(power.max())
+
+
+def _edge(light: np.ndarray) -> float:
+    """The steepness of a step in brightness that runs through the palm's middle. A crease is no step."""
+    slopes = np.hypot(*np.gradient(_blurred(light, 2)))
+    return float(np.percentile(slopes[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN], 95))
+
+
+@cache
+def _line_filters() -> np.ndarray:
+    """The spectra of Gabor filters in six directions, with no response to even light."""
+    side = _SIDE + 2 * _MARGIN
+    waves = _SIDE * (np.fft.rfftfreq(side) + 1j * np.fft.fftfreq(side)[:, None])
+    centres = _CYCLES * np.exp(1j * np.pi * np.arange(6) / 6)[:, None, None]
+    lobes = sum(np.exp(-0.5 * (np.abs(waves - sign * centres) / _BANDWIDTH) ** 2) for sign in (1, -1))
+    return (lobes * (1 - np.exp(-(np.abs(waves) ** 2) / 4))).astype(np.float32)
+
+
+def _blurred(image: np.ndarray, sigma: float) -> np.ndarray:
+    matrix = _blurring(len(image), sigma)
+    return matrix @ image @ matrix.T
+
+
+@cache
+def _blurring(side: int, sigma: float) -> np.ndarray:
+    apart = np.abs(np.arange(side) - np.arange(side)[:, None]) / sigma
+    weights = np.exp(-0.5 * apart**2) * (apart < 5)
+    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+
+@cache
+def _shrinking(side: int) -> np.ndarray:
+    """The matrix that averages one axis down to `_SIDE` pixels."""
+    edges, pixels = np.linspace(0, side, _SIDE + 1)[:, None], np.arange(side)
+    shared = (np.minimum(edges[1:], pixels + 1) - np.maximum(edges[:-1], pixels)).clip(0)
+    return (shared * _SIDE / side).astype(np.float32)

@@ -1,0 +1,57 @@
+"""The check of quality, on generated palms and real ones, against the spoilings of `tools/spoil.py`."""
+
+import numpy as np
+import pytest
+from helpers import REAL_DATA, needs_real_data
+from spoilings import SPOILINGS, jpeg
+
+from palm_lightning.data.synthetic.palms import render_palm
+from palm_lightning.images import Photo
+from palm_lightning.quality import assess
+
+FRAME = 63.5 + 63.5j + 51.2 * (np.array([-0.5, 0.5]) - 1.75j)  # which cuts a 128 px image whole
+PALMS = [render_palm(5, person, 0, 0) for person in range(30)]
+
+
+def qualities(kind, strict, palms=PALMS):
+    random = np.random.default_rng(0)
+    spoiled = (jpeg(SPOILINGS[kind](pixels.astype(np.float32), FRAME, random)[0], 92) for pixels in palms)
+    return [assess(pixels.transpose(2, 0, 1) / np.float32(255), strict) for pixels in spoiled]
+
+
+@pytest.mark.parametrize(
+    ("kind", "strict", "reason"),
+    [
+        ("dark", False, "dark"),
+        ("blur-6", True, "blurred"),
+        ("blur-6", False, "blurred"),
+        ("glove", False, "patterned"),
+        ("stripes", True, "patterned"),
+        ("mesh", True, "patterned"),
+        ("shadow", True, "shadowed"),
+    ],
+)
+def test_a_poor_palm_is_refused_for_the_true_reason(kind, strict, reason):
+    found = [quality.flaw if quality.refused else None for quality in qualities(kind, strict)]
+    assert set(found) <= {reason, None} and found.count(reason) >= 0.7 * len(found)
+
+
+@pytest.mark.parametrize("kind", ["clean", "blur-1", "noise", "jpeg", "bend"])
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_fair_palm_passes(kind, strict):
+    assert not any(quality.refused for quality in qualities(kind, strict))
+
+
+@pytest.mark.parametrize("size", [16, 64, 100, 224])
+@pytest.mark.parametrize(("value", "reason"), [(0, "dark"), (1, "overexposed"), (0.5, "blurred")])
+def test_a_blank_image_is_refused_at_any_size(size, value, reason):
+    quality = assess(np.full((3, size, size), value, np.float32))
+    assert quality.flaw == (None if (size, value) == (16, 0.5) else reason)
+
+
+@needs_real_data
+@pytest.mark.parametrize("folder", ["tongji", "xinhua"])
+def test_real_palms_pass_and_their_blurred_copies_dont(folder):
+    palms = [Photo.open(path).resized((128, 128)) for path in sorted((REAL_DATA / folder).rglob("*.jpg"))[:600:5]]
+    assert np.mean([quality.refused for quality in qualities("clean", True, palms)]) <= 0.01
+    assert np.mean([quality.refused for quality in qualities("blur-6", True, palms)]) >= 0.95
