@@ -22,7 +22,7 @@ ADVICE = {
 }
 _SIDE, _MARGIN = 64, 16  # ROIs are judged at this size, which holds the wrinkles and little of the camera's noise
 _CYCLES, _BANDWIDTH = 11.7, 3.6  # of the line filters, in cycles across the ROI
-_DARKEST, _BLURRIEST, _FEWEST_WRINKLES, _MOST_REDUNDANT = 0.08, 8.2, 0.4, 100
+_DARKEST, _BLURRIEST, _MOST_REDUNDANT = 0.08, 0.2, 100
 _MOST_DOUBT = 5
 
 
@@ -59,7 +59,7 @@ def assess(roi: np.ndarray, strict: bool = True) -> Quality:
     shrink = _shrinking(len(grey))
     light = np.log(shrink @ grey @ shrink.T + np.float32(0.02))
     sharpness, (redundancy, strongest_wave) = _sharpness(light), _redundancy(light)
-    blurred = sharpness < _BLURRIEST or _wrinkles(light) < _FEWEST_WRINKLES
+    blurred = sharpness < _BLURRIEST or _is_smooth(light)
     texture = "patterned" if strongest_wave > (0.08 if blurred else 0.03) else "blurred"
     if blurred or redundancy > _MOST_REDUNDANT:
         return Quality("overexposed" if clipped > 0.1 and texture == "blurred" else texture, np.inf)
@@ -67,7 +67,7 @@ def assess(roi: np.ndarray, strict: bool = True) -> Quality:
         return Quality()
     # Each runs from where clean photos end to where the line codes of strangers often agree.
     shares = {
-        texture: np.log(redundancy * (12 / sharpness) ** 2 / 3.2) / np.log(6.5 / 3.2),
+        texture: max(0, (0.9 - sharpness) / 0.9) + max(0, (redundancy - 3.1) / 3),
         "shadowed": (_edge(light) - 0.05) / (0.1 - 0.05),
         "overexposed": min(0.9, (clipped - 0.02) / 0.1),  # the rest of the palm may still prove enough
     }
@@ -76,26 +76,25 @@ def assess(roi: np.ndarray, strict: bool = True) -> Quality:
 
 
 def _sharpness(light: np.ndarray) -> float:
-    """The mean frequency of the detail, in cycles across the ROI. Sharp skin gives about 12.
+    """The power of the wrinkles over that of the broad lines. Sharp skin gives about 1.3.
 
-    Detail counts relative to its surroundings, so that deep lines don't hide faint wrinkles.
+    Detail counts relative to its surroundings, so that deep lines don't hide faint wrinkles. A camera's noise would
+    pass for wrinkles, so its level, which the highest frequencies show, is taken off.
     """
     detail = light - _blurred(light, 1.6)
     detail = np.tanh(detail / (_blurred(np.abs(detail), 3) + 1e-3))
-    window = np.hanning(_SIDE + 2)[1:-1] ** 0.5
+    window = np.hanning(_SIDE + 2)[1:-1] ** 0.5  # or the image's border would count as a line
     power = np.abs(np.fft.fft2((detail - detail.mean()) * window * window[:, None])) ** 2
     cycles = np.hypot(*np.meshgrid(*2 * [np.fft.fftfreq(_SIDE, 1 / _SIDE)]))
-    return float((power * cycles)[cycles < 26].sum() / (power[cycles < 26].sum() + 1e-6))
+    wrinkles = power[(cycles > 11) & (cycles < 20)] - power[cycles > 30].mean()
+    return float(wrinkles.sum() / (power[cycles < 9].sum() + 1))
 
 
-def _wrinkles(light: np.ndarray) -> float:
-    """The contrast of wrinkles over that of broad lines. Sharp skin gives about 0.65.
-
-    A camera's noise can pass for sharpness, so most of the share that the finest band predicts is taken off.
-    """
-    scales = [light, *(_blurred(light, sigma) for sigma in (0.8, 1.6, 3.2))]
-    finest, fine, broad = (np.median(np.abs(a - b)[6:-6, 6:-6]) for a, b in pairwise(scales))
-    return float(np.sqrt(max(0, fine**2 - (finest / 4) ** 2)) / (broad + 1e-4))
+def _is_smooth(light: np.ndarray) -> bool:
+    """Where blur has left nothing, a JPEG's bands pass for wrinkles in `_sharpness`. Here they are too faint to."""
+    scales = [_blurred(light, sigma)[6:-6, 6:-6] for sigma in (0.8, 1.6, 3.2)]
+    fine, broad = (np.median(np.abs(finer - broader)) for finer, broader in pairwise(scales))
+    return bool(fine < 0.42 * broad)  # sharp skin gives about 0.7
 
 
 def _redundancy(light: np.ndarray) -> tuple[float, float]:

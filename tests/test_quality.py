@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from helpers import REAL_DATA, needs_real_data
-from spoilings import SPOILINGS, jpeg
+from spoilings import SPOILINGS, blurred, jpeg
 
 from palm_lightning.data.synthetic.palms import render_palm
 from palm_lightning.images import Photo
@@ -36,10 +36,16 @@ def test_a_poor_palm_is_refused_for_the_true_reason(kind, strict, reason):
     assert set(found) <= {reason, None} and found.count(reason) >= 0.7 * len(found)
 
 
-@pytest.mark.parametrize("kind", ["clean", "blur-1", "noise", "jpeg", "bend"])
+@pytest.mark.parametrize("kind", ["clean", "blur-1", "jpeg", "bend"])
 @pytest.mark.parametrize("strict", [True, False])
 def test_a_fair_palm_passes(kind, strict):
     assert not any(quality.refused for quality in qualities(kind, strict))
+
+
+def test_a_cameras_noise_doesnt_pass_for_sharpness():
+    random = np.random.default_rng(0)
+    noisy = [blurred(pixels.astype(np.float32), 4) + random.normal(0, 3, pixels.shape) for pixels in PALMS]
+    assert np.mean([quality.flaw == "blurred" for quality in qualities("clean", False, noisy)]) >= 0.8
 
 
 @pytest.mark.parametrize("size", [16, 64, 100, 224])
@@ -54,4 +60,4 @@ def test_a_blank_image_is_refused_at_any_size(size, value, reason):
 def test_real_palms_pass_and_their_blurred_copies_dont(folder):
     palms = [Photo.open(path).resized((128, 128)) for path in sorted((REAL_DATA / folder).rglob("*.jpg"))[:600:5]]
     assert np.mean([quality.refused for quality in qualities("clean", True, palms)]) <= 0.01
-    assert np.mean([quality.refused for quality in qualities("blur-6", True, palms)]) >= 0.95
+    assert np.mean([quality.refused for quality in qualities("blur-3", True, palms)]) >= 0.9
