@@ -7,7 +7,6 @@ import inspect
 import pkgutil
 import re
 import sys
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, is_dataclass
 from functools import partial
@@ -40,16 +39,15 @@ class _Undescribable(Exception):
     pass
 
 
-def describe(value: Any, skip: int = 0, guess: bool = False) -> Any:
+def describe(value: Any, skip: int = 0) -> Any:
     """`value` as plain data, or else marked as `UNDESCRIBED`.
 
     Args:
         value: Plain data, a `Described` object, a class, a `functools.partial` of a class, or a list of these.
         skip: How many of the constructor's first arguments are left to whoever builds it.
-        guess: Also describe other modules, by their attributes. The caller must check the result.
     """
     try:
-        return _plain(value, guess, skip)
+        return _plain(value, skip)
     except _Undescribable:
         return {UNDESCRIBED: getattr(value, "__name__", type(value).__name__)}
 
@@ -58,31 +56,27 @@ def is_undescribed(spec: Any) -> bool:
     return isinstance(spec, Mapping) and UNDESCRIBED in spec
 
 
-def _plain(value: Any, guess: bool, skip: int = 0) -> Any:
+def _plain(value: Any, skip: int = 0) -> Any:
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, np.generic | PurePath):
         return value.item() if isinstance(value, np.generic) else str(value)
     if isinstance(value, list | tuple | range):
-        return [_plain(item, guess) for item in value]
+        return [_plain(item) for item in value]
     if isinstance(value, Mapping):
-        return {key: _plain(item, guess) for key, item in value.items()}
+        return {key: _plain(item) for key, item in value.items()}
     if is_dataclass(value) and not isinstance(value, type):
-        return _plain(asdict(value), guess)
-    if guess and type(value) is nn.Sequential:
-        return {"class_path": "torch.nn.Sequential", "layers": _plain(value._modules, guess)}
+        return _plain(asdict(value))
     kind: Any
     if isinstance(value, Described):
         kind, arguments = type(value), _named(type(value), *value._given)
-    elif guess and isinstance(value, nn.Module):
-        kind, arguments = type(value), _from_attributes(value)
     elif isinstance(kind := value.func if isinstance(value, partial) else value, type):
         arguments = value.keywords if isinstance(value, partial) else {}
     else:
         raise _Undescribable
     supplied = list(inspect.signature(kind.__init__).parameters)[1 : 1 + skip]
     kept = {name: argument for name, argument in arguments.items() if name not in supplied}
-    return {"class_path": _class_path(kind), "init_args": _plain(kept, guess)}
+    return {"class_path": _class_path(kind), "init_args": _plain(kept)}
 
 
 def _named(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -95,16 +89,6 @@ def _named(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[st
     ):
         raise _Undescribable
     return dict(zip(list(bound.arguments)[1:], bound.args[1:])) | bound.kwargs
-
-
-def _from_attributes(module: nn.Module) -> dict[str, Any]:
-    """PyTorch's layers keep each argument under its own name, but for `bias`, which becomes a tensor or None."""
-    parameters = inspect.signature(type(module).__init__).parameters
-    return {
-        name: getattr(module, name) is not None if name == "bias" else getattr(module, name)
-        for name in parameters
-        if hasattr(module, name) and name not in ("device", "dtype") and not inspect.ismethod(getattr(module, name))
-    }
 
 
 def _class_path(kind: type) -> str:
@@ -130,8 +114,6 @@ def factory(value: Any, base: type[T]) -> Callable[..., T]:
     if "class_path" not in spec:
         raise InputError(f"{dict(spec)} names no class. Give it a class_path.")
     kind: Callable[..., T] = find_class(spec["class_path"], base)
-    if "layers" in spec:
-        return partial(kind, OrderedDict((name, build(layer, nn.Module)) for name, layer in spec["layers"].items()))
     given = (spec.get("init_args") or {}) | spec.get("dict_kwargs", {})
     return partial(kind, **{name: _with_modules(argument) for name, argument in given.items()})
 

@@ -38,12 +38,12 @@ class PlainNet(nn.Module):
 
     def __init__(self, width: int = 8):
         super().__init__()
-        self.width = width
+        self.register_buffer("mean", torch.tensor(0.45), persistent=False)
         self.features = nn.Sequential(nn.Conv2d(3, width, 5, 2, 2), nn.BatchNorm2d(width), nn.PReLU(width))
         self.head = nn.Linear(width * 16 * 16, 24)
 
     def forward(self, images):
-        return self.head(self.features(images).view(len(images), -1))
+        return self.head(self.features(images - self.mean).view(len(images), -1))
 
 
 class Thumbnails(Matcher):

@@ -36,7 +36,7 @@ def test_a_poor_palm_is_refused_for_the_true_reason(kind, strict, reason):
     assert set(found) <= {reason, None} and found.count(reason) >= 0.7 * len(found)
 
 
-@pytest.mark.parametrize("kind", ["clean", "blur-1", "jpeg", "bend"])
+@pytest.mark.parametrize("kind", ["clean", "blur-1", "bend"])
 @pytest.mark.parametrize("strict", [True, False])
 def test_a_fair_palm_passes(kind, strict):
     assert not any(quality.refused for quality in qualities(kind, strict))

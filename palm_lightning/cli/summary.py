@@ -21,7 +21,11 @@ def run_summary(run: Run, metrics: dict[str, Any], published: str | None, lowest
     lines = [title, text_table([("", *row) for row in rows]), *caveats(metrics)]
     folder = shlex.quote(str(run.folder))
     if is_verifier:
-        lines += [_threshold(run, metrics), f"Next: palm-lightning threshold {folder}"]
+        lines.append(_threshold(run, metrics))
+    if not run.exists():  # a folder of results alone, which the next commands can't use
+        return "\n".join(lines)
+    if is_verifier:
+        lines.append(f"Next: palm-lightning threshold {folder}")
         if lowest_far:
             lines.append(f"To ship it: palm-lightning export {folder} --far {max(1e-4, lowest_far):g} --out bundle")
     else:

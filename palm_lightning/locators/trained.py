@@ -13,6 +13,7 @@ from palm_lightning.images import Photo
 from palm_lightning.interfaces import Located, Locator
 from palm_lightning.networks import DetectorNetwork
 from palm_lightning.runs import Checkpoint
+from palm_lightning.specs import build
 
 CANDIDATES, OVERSAMPLE = 3, 2
 PROPOSAL = 0.5  # hands this sure at the first look compete by size
@@ -62,7 +63,8 @@ class DetectorLocator(Locator):
 
     def __init__(self, source: Checkpoint | Path | str) -> None:
         checkpoint = (source if isinstance(source, Checkpoint) else Checkpoint(source)).require("detector")
-        self.finder = HandFinder(checkpoint.build("network", DetectorNetwork)).eval()
+        with torch.random.fork_rng(devices=[]):  # its random starting weights are replaced at once
+            self.finder = HandFinder(build(checkpoint.spec("network"), DetectorNetwork)).eval()
         checkpoint.load_into(self.finder, "finder.")
         self.trained_on = checkpoint.record["trained_on"]
         self.digest = hashlib.sha256(checkpoint.path.read_bytes()).hexdigest()[:16]

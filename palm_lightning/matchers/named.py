@@ -4,8 +4,8 @@ import inspect
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
-from torch import nn
 
 from palm_lightning.errors import InputError
 from palm_lightning.geometry import Roi
@@ -14,8 +14,9 @@ from palm_lightning.matchers.codes import Bocv, CompCode, OrdinalCode
 from palm_lightning.matchers.ddbc import Ddbc
 from palm_lightning.matchers.network import NetworkMatcher
 from palm_lightning.networks import Backbone, PlainBackbone
+from palm_lightning.networks.blueprints import build_module
 from palm_lightning.runs import Checkpoint, save_checkpoint
-from palm_lightning.specs import describe, find_class, looks_like_class_path
+from palm_lightning.specs import build, describe, find_class, looks_like_class_path
 
 CLASSICAL: dict[str, type[Matcher]] = {"bocv": Bocv, "compcode": CompCode, "ordinal": OrdinalCode, "ddbc": Ddbc}
 
@@ -48,19 +49,20 @@ class NamedMatcher:
         save_checkpoint(path, record, {"matcher": describe(matcher)}, matcher.state_dict(prefix="matcher."))
 
 
+@torch.random.fork_rng(devices=[])  # its random starting weights are replaced at once
 def trained_matcher(source: Checkpoint | Path | str) -> Matcher:
     """The matcher of a run folder or a checkpoint."""
     checkpoint = (source if isinstance(source, Checkpoint) else Checkpoint(source)).require("verifier")
     options = checkpoint.hyperparameters
     matcher: Matcher
     if "backbone" in options:
-        backbone = checkpoint.build("backbone", nn.Module)
+        backbone = build_module(checkpoint.spec("backbone"))
         if not isinstance(backbone, Backbone):
             backbone = PlainBackbone(backbone, options["input_size"], options["input_channels"])
-        matcher = checkpoint.build("matcher", NetworkMatcher, backbone)
+        matcher = build(checkpoint.spec("matcher"), NetworkMatcher, backbone)
         matcher.use_roi(Roi(**checkpoint.record["roi"]))
     else:  # a classical one
-        matcher = checkpoint.build("matcher", Matcher)
+        matcher = build(checkpoint.spec("matcher"), Matcher)
     checkpoint.load_into(matcher, "matcher.")
     matcher.trained_on = checkpoint.record["trained_on"]
     return matcher.eval()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from palm_lightning.geometry import frame_from_boxes, gaps_around, overlap
-from palm_lightning.networks.layers import channels_last, weights_type
+from palm_lightning.networks.layers import channels_last, like_weights
 from palm_lightning.specs import Described
 from palm_lightning.transforms.colour import grey
 from palm_lightning.transforms.crops import resize
@@ -36,7 +36,7 @@ class Network(Described, nn.Module, ABC):
     def fit_input(self, images: Tensor) -> Tensor:
         """Grey or RGB squares of any size, as this network takes them."""
         images = resize(grey(images) if self.channels == 1 else images, self.size)
-        return channels_last(images.expand(-1, self.channels, -1, -1).to(weights_type(self)))
+        return channels_last(like_weights(images.expand(-1, self.channels, -1, -1), self))
 
 
 class Backbone(Network):

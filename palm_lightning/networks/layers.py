@@ -48,8 +48,10 @@ def standardise(images: Tensor) -> Tensor:
     return centred * (centred.square().mean((1, 2, 3), keepdim=True) + 1e-5).rsqrt()
 
 
-def weights_type(module: nn.Module) -> torch.dtype:
-    return next((weights.dtype for weights in module.parameters()), torch.float32)
+def like_weights(images: Tensor, module: nn.Module) -> Tensor:
+    """On the device and of the type of a module's weights."""
+    weights = next(module.parameters(), images)
+    return images.to(weights.device, weights.dtype)
 
 
 def full_width(values: Tensor) -> Tensor:
@@ -73,7 +75,7 @@ def evaluating(module: nn.Module) -> Iterator[None]:
 def dry_run(module: nn.Module, channels: int, size: int) -> Tensor:
     """A module's output for blank images, which shows its shape and leaves BatchNorm as it was."""
     with evaluating(module):
-        return module(next(module.parameters()).new_zeros(2, channels, size, size))
+        return module(like_weights(torch.zeros(2, channels, size, size), module))
 
 
 def download(name: str, fetch: Callable[[], T]) -> T:

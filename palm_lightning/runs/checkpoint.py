@@ -9,7 +9,7 @@ import pickle
 import sys
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -20,12 +20,10 @@ from palm_lightning.errors import InputError
 from palm_lightning.files import check_format, replacing
 from palm_lightning.runs.folder import Run
 from palm_lightning.runs.migration import FORMAT, RECORD, upgrade
-from palm_lightning.specs import UNDESCRIBED, build, class_paths, is_undescribed
+from palm_lightning.specs import UNDESCRIBED, class_paths, is_undescribed
 
 STARTER = Path(__file__).parents[1] / "weights" / "starter.ckpt"
 _LIGHTNING = "pytorch-lightning_version"
-
-T = TypeVar("T")
 
 
 class Checkpoint:
@@ -94,12 +92,11 @@ class Checkpoint:
             difference = str(error).splitlines()[1].strip()[:200]
             raise InputError(f"{self.path} holds another network than the one given: {difference}") from error
 
-    def build(self, name: str, base: type[T], *arguments: Any) -> T:
-        """One of the model's parts, which must be a `base` from installed code."""
+    def spec(self, name: str) -> Any:
+        """How to build one of the model's parts, from installed code alone."""
         self.require_described(name)
         self.require_installed(*class_paths(self.hyperparameters[name]))
-        with torch.random.fork_rng(devices=[]):  # its random starting weights are about to be replaced
-            return build(self.hyperparameters[name], base, *arguments)
+        return self.hyperparameters[name]
 
     def require_described(self, name: str) -> None:
         if is_undescribed(spec := self.hyperparameters.get(name)):

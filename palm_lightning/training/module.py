@@ -149,6 +149,10 @@ class PalmModule(LightningModule, ABC):
 
     on_validation_start = on_test_start = on_predict_start = load_starting_weights
 
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self.started = True
+        super()._load_from_state_dict(*args, **kwargs)
+
     def restore(self, checkpoint: Checkpoint) -> None:
         """The trained model's weights alone, without the loss's."""
         checkpoint.require(self.kind).load_into(self.get_submodule(self.model_key), f"{self.model_key}.")
@@ -162,7 +166,6 @@ class PalmModule(LightningModule, ABC):
         upgrade(checkpoint)
         self.record |= {key: value for key, value in checkpoint[RECORD].items() if key in _RECORDED}
         self.use_roi(Roi(**self.record.get("roi", {})))
-        self.started = True
         if self.is_fitting() and "optimizer_states" in checkpoint:
             align_loop(checkpoint, self.trainer, checkpoint[type(self.data).__qualname__]["position"])
 
@@ -184,7 +187,7 @@ class PalmModule(LightningModule, ABC):
             rank_zero_warn(
                 f"Checkpoints can't say how to build this {spec[UNDESCRIBED]}, so only load_from_checkpoint can open "
                 "them, and only if you pass it the network. To avoid that, give the network as a class_path with "
-                "init_args, or keep each of its constructor's arguments as an attribute of the same name."
+                "init_args."
             )
 
     def configure_model(self) -> None:

@@ -18,9 +18,10 @@ from palm_lightning.evaluation.reports.plots import det_plot, score_plot
 from palm_lightning.geometry import Roi
 from palm_lightning.matchers.network import NetworkMatcher
 from palm_lightning.networks import Backbone, PlainBackbone
-from palm_lightning.networks.layers import dry_run, evaluating, full_width
+from palm_lightning.networks.blueprints import blueprint, build_module
+from palm_lightning.networks.layers import dry_run, full_width, like_weights
 from palm_lightning.networks.losses import apply_loss, build_loss
-from palm_lightning.specs import UNDESCRIBED, build, describe, is_undescribed
+from palm_lightning.specs import build, is_undescribed
 from palm_lightning.training.measurement import Measurement, criterion
 from palm_lightning.training.module import PalmModule
 from palm_lightning.training.resuming import seeded
@@ -61,8 +62,7 @@ class Verifier(PalmModule):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        network = build(self.keep("backbone", backbone, guess=True), nn.Module)
-        self.backbone_is_guessed = is_undescribed(describe(backbone))
+        network = build_module(self.keep("backbone", backbone))
         self.keep("input_size", input_size)
         self.keep("input_channels", input_channels)
         if not isinstance(network, Backbone):
@@ -97,8 +97,6 @@ class Verifier(PalmModule):
             blank, draws = torch.zeros(2, 3, side, side), Draws(torch.full((2, DRAWS_PER_SAMPLE), 0.5))
             self.network.size = self.keep("input_size", self.augment(blank, draws).shape[-1])
         if self.is_fitting():
-            if self.backbone_is_guessed:
-                self._check_description()
             classes = {
                 "data": self.data.shards.identity,
                 "split": asdict(self.data.split),
@@ -107,6 +105,8 @@ class Verifier(PalmModule):
             if self.loss is None or not self.record.items() >= classes.items():  # weights of other palms are no use
                 self._build_loss(self.data.classes[1], self.data.seed)
                 self.record |= classes
+            if is_undescribed(self.hparams["backbone"]):
+                self._draw_blueprint()
 
     def _build_loss(self, classes: int, seed: int = 0) -> None:
         if self.loss_name:
@@ -117,21 +117,15 @@ class Verifier(PalmModule):
                 count = classes * (1 + self.mirror_identities)
                 self.loss = build_loss(self.loss_name, self.loss_args, count, outputs.shape[1])
 
-    def _check_description(self) -> None:
-        """A guess from a module's attributes counts only if the module that it builds gives the same outputs."""
-        self.backbone_is_guessed, network = False, self.network
-        module = network.module if isinstance(network, PlainBackbone) else network
+    def _draw_blueprint(self) -> None:
+        network = self.network
         with seeded([0], _CPU):
-            images = torch.rand(2, network.channels, network.size, network.size).to(next(module.parameters()))
-            try:
-                twin = build(self.hparams["backbone"], nn.Module).to(images)
-                twin.load_state_dict(module.state_dict())
-                with evaluating(module), evaluating(twin):
-                    same = repr(twin) == repr(module) and torch.allclose(twin(images), module(images), atol=1e-5)
-            except Exception:  # a stranger's constructor may raise anything
-                same = False
-        if not same:
-            self.save_hyperparameters({"backbone": {UNDESCRIBED: type(module).__name__}})
+            images = like_weights(torch.rand(2, network.channels, network.size, network.size), network)
+            module = network.module if isinstance(network, PlainBackbone) else network
+            self.save_hyperparameters({"backbone": blueprint(module, images)})
+        if isinstance(network, PlainBackbone):
+            self.keep("input_size", network.size)
+            self.keep("input_channels", network.channels)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if not self.network.size:

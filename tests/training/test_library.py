@@ -16,6 +16,7 @@ from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.tuner import Tuner
 from plugins import PlainNet, TinyBackbone
 from torch import nn
+from torchvision.models import resnet18
 
 from palm_lightning import Detector, InputError, PalmData, Verifier, load
 from palm_lightning.cli.config.loading import load_yaml
@@ -189,14 +190,23 @@ def sequential():
     )
 
 
-@pytest.mark.parametrize("make", [partial(PlainNet, 4), sequential], ids=["class", "sequential"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(PlainNet, 4),
+        sequential,
+        partial(resnet18, num_classes=8),
+        partial(timm.create_model, "mobilenetv3_small_050", num_classes=8),
+    ],
+    ids=["class", "sequential", "torchvision", "timm"],
+)
 def test_a_plain_module_trains_unmodified_and_is_rebuilt(data, make):
     def layout(network):
         layers = [(type(layer), sorted(vars(layer))) for layer in network.modules()]
         return layers, [weights.stride() for weights in network.parameters()]
 
     network = make()
-    before, trainer = copy.deepcopy(network), quiet_trainer(max_epochs=1, precision="bf16-mixed")
+    before, trainer = copy.deepcopy(network), quiet_trainer(max_steps=3, precision="bf16-mixed")
     trainer.fit(model := tiny(backbone=network), data)
     assert layout(network) == layout(before) and not any(map(torch.equal, network.parameters(), before.parameters()))
     assert model.hparams.input_size == 32  # what the augmentation gives
@@ -241,7 +251,7 @@ def test_a_plain_module_in_a_config(cli, shards):
         "--model.backbone.width=3",
         "--trainer.max_epochs=1",
     )
-    assert load("runs/tiny").matcher.backbone.module.width == 3
+    assert load("runs/tiny").matcher.backbone.module.features[0].out_channels == 3
     assert "The figures are in runs/tiny." in cli("test", "-c", "runs/tiny/config.yaml")
 
 

@@ -50,14 +50,12 @@ def load_yaml(text: str) -> Any:
 def config_of_checkpoint(path: str) -> list[str]:
     """The options that measure a checkpoint's own model on its own data."""
     from palm_lightning.runs import Checkpoint
-    from palm_lightning.specs import class_paths
 
     checkpoint = Checkpoint(path)
     parts = ("backbone", "matcher", "network", "input_size", "input_channels")
-    model = {name: value for name, value in checkpoint.hyperparameters.items() if name in parts}
-    for name in model:
-        checkpoint.require_described(name)
-    checkpoint.require_installed(*class_paths(model))
+    model = {name: checkpoint.spec(name) for name in parts if name in checkpoint.hyperparameters}
+    if "layers" in (model.get("backbone") or {}):
+        raise InputError(f"No config can name the network of {path}. Measure it with `palm-lightning evaluate`.")
     spec = {"class_path": checkpoint.record["kind"].title(), "init_args": model}
     return [f"--model={json.dumps(spec)}", f"--data={json.dumps(checkpoint.data_hyperparameters)}"]
 
