@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numba
 import numpy as np
 import torch
-from numba.extending import intrinsic
 from torch import Tensor
+
+from palm_lightning.matchers.bits import popcount
 
 _BLOCK = 16  # rows that stay in cache while the gallery streams past
 
@@ -51,11 +51,6 @@ def _packed(codes: Tensor) -> np.ndarray:
     return np.ascontiguousarray(rows).view("<u4").reshape(len(codes), -1)
 
 
-@intrinsic
-def _popcount(_context: Any, word: Any) -> Any:
-    return numba.int64(word), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
-
-
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def _best_agreement(probes: np.ndarray, gallery: np.ndarray, scores: np.ndarray, reach: int, bits: int) -> None:
     shifts, words = (2 * reach + 1) ** 2, probes.shape[1]
@@ -71,10 +66,9 @@ def _best_agreement(probes: np.ndarray, gallery: np.ndarray, scores: np.ndarray,
         for column in range(len(gallery)):
             least = 2.0
             for shift in range(shifts):
-                differing = 0
+                differing = np.int64(0)
                 for word in range(words // 2):
-                    differing += _popcount(
-                        (moved_wide[shift, word] ^ gallery[column, word]) & overlap_wide[shift, word]
-                    )  # type: ignore[call-arg]
+                    flipped = moved_wide[shift, word] ^ gallery[column, word]
+                    differing += np.int64(popcount(flipped & overlap_wide[shift, word]))
                 least = min(least, differing * per_bit[shift])
             scores[row, column] = 1 - least

@@ -12,6 +12,9 @@ from palm_lightning.networks.layers import eager_on_cpu
 class NetworkMatcher(Matcher):
     """The cosine of two embeddings. Subclass it to match a backbone's output in another way."""
 
+    #: The name of a CPU kernel that gives the same scores, which a bundle may use in place of its graph.
+    kernel: str | None = None
+
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
         self.backbone = backbone

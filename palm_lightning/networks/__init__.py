@@ -1,6 +1,7 @@
 """Plain `nn.Module`s, with no Lightning in them. Constructing one never downloads anything."""
 
 from palm_lightning.networks.base import Backbone, BoxNetwork, DetectorNetwork, PlainBackbone
+from palm_lightning.networks.descriptors import DescriptorNet, Descriptors
 from palm_lightning.networks.iresnet import IR50
 from palm_lightning.networks.keypoints import KeypointNet
 from palm_lightning.networks.mobilefacenet import MobileFaceNet
@@ -13,6 +14,8 @@ __all__ = [
     "IR50",
     "Backbone",
     "BoxNetwork",
+    "DescriptorNet",
+    "Descriptors",
     "DetectorNetwork",
     "KeypointNet",
     "MobileFaceNet",

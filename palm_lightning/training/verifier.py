@@ -20,7 +20,7 @@ from palm_lightning.matchers.network import NetworkMatcher
 from palm_lightning.networks import Backbone, PlainBackbone
 from palm_lightning.networks.blueprints import blueprint, build_module
 from palm_lightning.networks.layers import dry_run, full_width, like_weights
-from palm_lightning.networks.losses import apply_loss, build_loss
+from palm_lightning.networks.losses import ViewLoss, apply_loss, build_loss
 from palm_lightning.specs import build, is_undescribed
 from palm_lightning.training.measurement import Measurement, criterion
 from palm_lightning.training.module import PalmModule
@@ -112,10 +112,8 @@ class Verifier(PalmModule):
         if self.loss_name:
             with seeded([seed], _CPU):
                 outputs = dry_run(self.network, self.network.channels, self.network.size)
-                if not isinstance(outputs, Tensor) or outputs.ndim != 2:
-                    raise InputError("The backbone must return one tensor of N×D embeddings.")
                 count = classes * (1 + self.mirror_identities)
-                self.loss = build_loss(self.loss_name, self.loss_args, count, outputs.shape[1])
+                self.loss = build_loss(self.loss_name, self.loss_args, count, outputs)
 
     def _draw_blueprint(self) -> None:
         network = self.network
@@ -146,9 +144,11 @@ class Verifier(PalmModule):
         if self.mirror_identities:
             mirrored = draws.chance(0.5)
             rois, labels = mirror(rois, mirrored), labels + self.data.classes[1] * mirrored
-        embeddings = run_network(self.network.fit_input(self.augment(rois, draws)))
+        rois = self.network.fit_input(self.augment(rois, draws))
+        if isinstance(self.loss, ViewLoss):
+            return self.loss(rois, draws, run_network)
         assert self.loss is not None
-        return apply_loss(self.loss, full_width(embeddings), labels)  # in bfloat16 it would round its class weights
+        return apply_loss(self.loss, full_width(run_network(rois)), labels)  # bfloat16 would round its class weights
 
     def forward(self, rois: Tensor) -> Tensor:
         """The templates of N×C×S×S ROIs from 0 to 1, which `self.matcher.score` compares."""

@@ -86,6 +86,18 @@ class Defocus(Augmentation):
         return gaussian_blur(images, sigma, radius=math.ceil(2 * self.sigma))
 
 
+def blur_matrix(sigma: Tensor, size: int) -> Tensor:
+    """…×size×size matrices that blur one axis, one for each `sigma`. For wide blurs they beat a convolution."""
+    steps = torch.arange(size, device=sigma.device)
+    # Clamped, since denormal weights would slow a CPU down many times over.
+    return (-((steps - steps[:, None]) ** 2) / (2 * sigma[..., None, None] ** 2)).clamp(min=-30).softmax(-1)
+
+
+def blurred(images: Tensor, sigma: float) -> Tensor:
+    matrix = blur_matrix(images.new_full((), sigma), images.shape[-1])
+    return matrix @ images @ matrix.T
+
+
 def gaussian_blur(images: Tensor, sigma: Tensor, radius: int) -> Tensor:
     offsets = torch.arange(-radius, radius + 1, device=images.device)
     # Clamped, since denormal weights would slow a CPU down many times over.

@@ -69,8 +69,8 @@ def test_a_step_keeps_every_tensor_on_its_device(config, monkeypatch):
     monkeypatch.setattr(type(model), "data", data)
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())  # it knows no meta device
     if model.kind == "verifier":
-        width = model.network.eval()(torch.zeros(1, model.network.channels, *[model.network.size] * 2)).shape[1]
-        model.loss = build_loss(model.loss_name, model.loss_args, 12, width)
+        outputs = model.network.eval()(torch.zeros(1, model.network.channels, *[model.network.size] * 2))
+        model.loss = build_loss(model.loss_name, model.loss_args, 12, outputs)
     batch = {name: values.to("meta") for name, values in next(iter(data.train_dataloader())).items()}
     model.train().to("meta")
     model.batch_loss(batch, Draws(batch["draws"]), model.network).backward()

@@ -66,7 +66,7 @@ def export(
             for name, graph in graphs.items():
                 formats.write_onnx(graph, folder / f"{name}.onnx")
             manifest = _describe(checkpoint, locator, roi, int8)
-            manifest["discounts_poor_skin"] = matcher.discounts_poor_skin
+            manifest |= {"discounts_poor_skin": matcher.discounts_poor_skin, "kernel": matcher.kernel}
             bundle = _opened(folder, manifest)
             manifest["checks"] = _check(bundle, graphs, matcher, bench)
             if int8:

@@ -1,0 +1,51 @@
+"""The loss of `DescriptorNet`. It learns from two known warps of one image, and so needs no labels."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from palm_lightning.geometry import unit_grid
+from palm_lightning.networks.descriptors import BITS, STRIDE
+from palm_lightning.networks.layers import full_width
+from palm_lightning.networks.losses import ViewLoss
+from palm_lightning.transforms import Draws
+from palm_lightning.transforms.pairs import VIEW, WarpedPairs
+
+_CELLS = VIEW // STRIDE
+
+
+class CorrespondenceLoss(ViewLoss):
+    """InfoNCE: each probe point picks its place among the cells of its second view and of another image's.
+
+    Cells near the point's own position get a head start. Position then tells the network nothing new, so it has
+    no reason to learn it from the padding, which would make strangers' points agree.
+
+    Args:
+        scale: The logit of two equal descriptors.
+        head_start: The logit that a cell gets for lying at the point's own position.
+        generated: The share of the ROIs that generated skin replaces.
+    """
+
+    head_start: Tensor
+
+    def __init__(self, scale: float = 16, head_start: float = 3, generated: float = 0.6) -> None:
+        super().__init__()
+        self.pairs = WarpedPairs(generated)
+        self.scale, cells = scale, unit_grid(_CELLS, torch.device("cpu"))
+        apart = (cells.view(_CELLS, _CELLS, 2)[::2, ::2].reshape(-1, 1, 2) - cells).square().sum(2)
+        self.register_buffer("head_start", head_start * torch.exp(-apart / (2 * 0.4**2)).repeat(1, 2), persistent=False)
+
+    def forward(self, rois: Tensor, draws: Draws, describe: Callable[[Tensor], Tensor]) -> Tensor:
+        views, targets = self.pairs(rois, draws)
+        first, second = describe(views).chunk(2)
+        points, cells = F.hardtanh(first[:, ::2, ::2].flatten(1, 2)), F.hardtanh(second.flatten(1, 2))
+        logits = (points * (self.scale / BITS)) @ torch.cat([cells, cells.roll(1, 0)], 1).mT
+        # Any of the four cells around the target is right.
+        x, y = ((targets + 1) * (_CELLS / 2) - 0.5).clamp(0, _CELLS - 2).long().unbind(2)
+        right = (y * _CELLS + x)[..., None] + x.new_tensor([0, 1, _CELLS, _CELLS + 1])
+        chances = (logits + self.head_start.to(logits.dtype)).log_softmax(2).gather(2, right)
+        losses = -full_width(chances).logsumexp(2)
+        seen = (targets.abs() < 1).all(2)
+        return (losses * seen).sum() / seen.sum().clamp(min=1)
