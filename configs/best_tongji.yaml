@@ -2,23 +2,15 @@
 data:
   layout: tongji
   source: data/tongji
-  generated: 300x4 # more identities for the embedding
-  generated_per_epoch: 2000
-  batch_size: 64
+  batch_size: 8
+  val_per_palm: 4 # scoring all pairs of all validation images would take as long as an epoch
 model:
   class_path: Verifier
   init_args:
-    backbone: PatchNet
-    matcher: palm_lightning.matchers.patches.PatchMatcher
-    loss: palm_lightning.networks.patch_loss.PatchLoss
-    loss_args: {margin: 0.6, scale: 20} # CosFace's, so a cosine
-    mirror_identities: true
-    optimizer: {class_path: AdamW, init_args: {lr: 0.006, weight_decay: 0.05}}
-    augment:
-      - {class_path: Bend, init_args: {degrees: 6, zoom: 0.08, shift: 0.04, stretch: 0.05, flex: 0.02}}
-      - {class_path: Shading, init_args: {strength: 0.35, cells: 4}}
-      - {class_path: Defocus, init_args: {sigma: 1.5}}
-      - {class_path: GaussianNoise, init_args: {variance: 9, varied: true}}
+    backbone: DescriptorNet
+    matcher: palm_lightning.matchers.correspondences.CorrespondenceMatcher
+    loss: palm_lightning.networks.correspondence_loss.CorrespondenceLoss
+    optimizer: {class_path: AdamW, init_args: {lr: 0.025, betas: [0.9, 0.98], weight_decay: 0.05}}
+    schedule: {class_path: Cosine, init_args: {warmup: 0.02}}
 trainer:
-  max_epochs: 18
-  check_val_every_n_epoch: 6
+  max_steps: 1000 # longer training fits this camera's skin better, and other cameras' worse

@@ -1,4 +1,4 @@
-# Our quick recipe for Tongji's ROIs: best_tongji.yaml's method, trained for a few minutes.
+# Our quick recipe for Tongji's ROIs: line codes in a pyramid of shifts. It suits a rig, where hands lie alike.
 data:
   layout: tongji
   source: data/tongji

@@ -5,23 +5,17 @@ data:
   locator: starter
   roi: {size: 128}
   val_share: 0.3 # they set the threshold, so more of them support a lower FAR
-  generated: 200x4
-  generated_per_epoch: 800
-  batch_size: 64
+  batch_size: 8
+  val_per_palm: 4
 model:
   class_path: Verifier
   init_args:
-    backbone: PatchNet
-    matcher: palm_lightning.matchers.patches.PatchMatcher
-    loss: palm_lightning.networks.patch_loss.PatchLoss
-    loss_args: {margin: 0.6, scale: 20} # CosFace's, so a cosine
-    mirror_identities: true
-    optimizer: {class_path: AdamW, init_args: {lr: 0.006, weight_decay: 0.05}}
-    augment:
-      - {class_path: Bend, init_args: {degrees: 6, zoom: 0.08, shift: 0.04, stretch: 0.05, flex: 0.02}}
-      - {class_path: Shading, init_args: {strength: 0.35, cells: 4}}
-      - {class_path: Defocus, init_args: {sigma: 1.5}}
-      - {class_path: GaussianNoise, init_args: {variance: 9, varied: true}}
+    backbone: DescriptorNet
+    matcher: palm_lightning.matchers.correspondences.CorrespondenceMatcher
+    loss: palm_lightning.networks.correspondence_loss.CorrespondenceLoss
+    optimizer: {class_path: AdamW, init_args: {lr: 0.025, betas: [0.9, 0.98], weight_decay: 0.05}}
+    schedule: {class_path: Cosine, init_args: {warmup: 0.02}}
 trainer:
-  max_epochs: 16
-  check_val_every_n_epoch: 4
+  max_steps: 1000 # longer training fits this camera's skin better, and other cameras' worse
+  val_check_interval: 1000 # a few photos make many short epochs
+  check_val_every_n_epoch: null

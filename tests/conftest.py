@@ -67,5 +67,15 @@ def trained(shards, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def correspondence_run(tmp_path_factory):
+    """Our best method, with a fifth of its training."""
+    root = tmp_path_factory.mktemp("best")
+    data = ["--data.layout=synthetic", "--data.source=20x4", f"--data.shards={root}/shards", "--data.val_share=0.4"]
+    trainer = ["--trainer.max_steps=200", "--trainer.check_val_every_n_epoch=99"]
+    main(["fit", "--config=best_tongji", *data, *trainer, f"--trainer.default_root_dir={root}/run"])
+    return root / "run"
+
+
+@pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     return labelled_hands(tmp_path_factory.mktemp("photos"))

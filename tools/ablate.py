@@ -1,38 +1,75 @@
 #!/usr/bin/env python3
-"""What each part of a PatchNet run adds: EER and d′ over all pairs of each set of shards."""
+"""What each part of a CorrespondenceMatcher run adds, by leaving it out.
+
+    tools/ablate.py RUN --sessions SHARDS --subjects 17-33 --photos SHARDS [--others RUN ...]
+
+The EER and the FRR are across the sessions of the first set. The other figures are on the labelled photos, at each
+variant's own threshold for FAR 1e-4 from the run's validation people, and with no check of quality.
+"""
 
 import argparse
-import copy
+from pathlib import Path
+
+import numpy as np
+import torch
+from sift import Sift
+from spoil import encoded, sampled_rows, scored
 
 from palm_lightning.data.shards import Shards
-from palm_lightning.evaluation.bench import Bench
-from palm_lightning.evaluation.metrics.comparison import rates_of
+from palm_lightning.data.splits import Split
+from palm_lightning.evaluation.bench import Bench, own_bench
+from palm_lightning.evaluation.metrics.comparison import Comparison, rates_of
 from palm_lightning.evaluation.reports.wording import percent, text_table
-from palm_lightning.matchers.codes import Bocv
+from palm_lightning.interfaces import Matcher
+from palm_lightning.matchers.correspondences import CorrespondenceMatcher
 from palm_lightning.matchers.named import trained_matcher
-from palm_lightning.matchers.network import NetworkMatcher
-from palm_lightning.matchers.patches import PatchMatcher
+from palm_lightning.runs import Checkpoint
+
+
+def variants(run: Path) -> dict[str, Matcher]:
+    whole = trained_matcher(run)
+    assert isinstance(whole, CorrespondenceMatcher)
+    return {
+        "whole": whole,
+        "SIFT descriptors": CorrespondenceMatcher(Sift()),
+        "SIFT descriptors, all points alike": CorrespondenceMatcher(Sift(), weights={"lines": 0, "repeats": 0}),
+        "one view": CorrespondenceMatcher(whole.backbone, zooms=[(1, 1)]),
+        "no handicap for lines": CorrespondenceMatcher(whole.backbone, weights={"lines": 0}),
+        "no discount for repeats": CorrespondenceMatcher(whole.backbone, weights={"repeats": 0}),
+        "no discount for depth": CorrespondenceMatcher(whole.backbone, weights={"depth": 0}),
+    }
+
+
+@torch.no_grad()
+def figures(matcher: Matcher, validation: Bench, sessions: Bench, photos: Shards) -> list[str]:
+    rows = validation.rows(validation.part)[::2]
+    templates = torch.cat([matcher.encode(rois) for rois, _ in validation.batches(rows, "Encoding")])
+    threshold = rates_of(Comparison(matcher.score, templates, validation.shards.index["palm"][rows]))
+    threshold = threshold["threshold_at_far"]["1e-4"]
+    across = rates_of(sessions.compare(matcher, sessions.encode(matcher, "test"), "test", sessions.trials("test")[0]))
+
+    rows = sampled_rows(photos, None, 300)
+    palms, unchecked = photos.index["palm"][rows], np.zeros(len(rows))
+    spoiled = {kind: encoded(matcher, photos, rows, kind)[0] for kind in ("clean", "stripes", "tilt-45")}
+    clean, striped, tilted = (scored(matcher, palms, spoiled["clean"], each, unchecked) for each in spoiled.values())
+    rates = [percent(across["eer"]), percent(1 - across["tar_at_far"]["1e-4"])]
+    return [*rates, clean.row(threshold)[1], striped.row(threshold)[1], tilted.row(threshold)[-1]]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--sessions", type=Shards, required=True, help="ROIs of two sessions")
+    parser.add_argument("--subjects", required=True, help="those of them to test, such as 17-33")
+    parser.add_argument("--photos", type=Shards, required=True, help="photos with their points")
+    parser.add_argument("--others", nargs="*", type=Path, default=[], help="runs that were trained in other ways")
+    options = parser.parse_args()
+    validation = own_bench(Checkpoint(options.run))
+    sessions = Bench(options.sessions, Split(test_subjects=options.subjects), protocol="cross-session")
+    matchers = variants(options.run) | {run.name: trained_matcher(run) for run in options.others}
+    rows = [[name, *figures(each.eval(), validation, sessions, options.photos)] for name, each in matchers.items()]
+    print(text_table([["", "EER", "FRR at FAR 1e-4", "FAR", "FAR, striped", "owners at 45°"], *rows]))
+
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run")
-    parser.add_argument("shards", nargs="+")
-    options = parser.parse_args()
-    whole = trained_matcher(options.run)
-    assert isinstance(whole, NetworkMatcher)
-    learned, untrained = whole.backbone, copy.deepcopy(whole.backbone)
-    untrained.get_parameter("codes.change").data.zero_()
-    variants = {
-        "BOCV": Bocv(),
-        "soft codes, in a pyramid of shifts": PatchMatcher(untrained, zoom=1, embedding_weight=0),
-        "+ learned filters": PatchMatcher(learned, zoom=1, embedding_weight=0),
-        "+ three scales": PatchMatcher(learned, embedding_weight=0),
-        "+ the embedding": whole,
-        "the embedding alone": PatchMatcher(learned, zoom=1, embedding_weight=1),
-    }
-    rows = [["", *options.shards]]
-    for name, matcher in variants.items():
-        benches = (Bench(Shards(folder), part="all") for folder in options.shards)
-        results = (rates_of(b.compare(matcher, b.encode(matcher, "all"), "all", b.trials("all")[0])) for b in benches)
-        rows.append([name, *(f"{percent(rates['eer'])} / {rates['d_prime']:.2f}" for rates in results)])
-    print(text_table(rows))
+    main()

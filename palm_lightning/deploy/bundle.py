@@ -11,13 +11,13 @@ import onnxruntime
 from palm_lightning.errors import FailedScan, InputError
 from palm_lightning.files import check_format, read_json
 from palm_lightning.images import Photo, Picture
+from palm_lightning.matchers.correspondence_layout import KERNEL
 from palm_lightning.quality import Quality, assess
 
 FORMAT = 1
 MANIFEST = "bundle.json"
 TEMPLATES_PER_PALM = 3
 WORKING_SIDE = 1280  # larger photos are reduced while they are decoded
-KERNEL = "correspondences-1"  # in a manifest: `score.onnx` computes what this version's kernel does
 _FEW_PAIRS, _BLOCK = 12, (4, 64)
 FAILURES = {
     1: ("no palm with three finger gaps was found", "no_hand"),

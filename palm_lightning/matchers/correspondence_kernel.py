@@ -1,6 +1,7 @@
 """`CorrespondenceScore` for CPUs, step for step. A test holds the two equal.
 
-Bundles name this kernel by `deploy.bundle.KERNEL`. If its results ever change, so must that name.
+The constants of both are here, since Numba's cache holds their values and is renewed only when this file changes.
+Distances are in cells of 4 px.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -10,22 +11,29 @@ import numpy as np
 from numpy import float32, int16, uint32
 
 from palm_lightning.matchers.bits import popcount
-from palm_lightning.matchers.correspondence_layout import (
-    AFFINE_REACHES,
-    BENDING,
-    BENDING_REACHES,
-    BITS,
-    CELLS,
-    PLACES,
-    POINTS,
-    POOLING,
-    RIDGE,
-    RING,
-    SIDE,
-    STIFFNESS,
-    TOLERANCE,
-    split_templates,
-)
+from palm_lightning.matchers.correspondence_layout import BITS, CELLS, POINTS, SIDE, split_templates
+
+AFFINE_REACHES = (3.0, 2.0, 1.5)  # for each round of fitting, how far from the field a match still pulls it
+BENDING_REACH = 2.0
+#: A freer field fits owners no better, and bends strangers' lines onto each other.
+RIDGE, STIFFNESS = 2.0, 0.6
+#: In bits: a place nearby that fits worse than `CAP` counts as `CAP`, so fitting better than nothing isn't enough.
+#: `ALLOWANCE` is a little more than the handicaps of two usual points.
+CAP, ALLOWANCE = 62, 9.75
+HANDICAP_STEP = 1 / 16  # a template's handicaps count in this share of a bit
+#: A place, and the eight around it that it must fit better than.
+RING = np.array([(0, 0), *((x, y) for y in (-2, 0, 2) for x in (-2, 0, 2) if x or y)])
+#: The x and the y of each point.
+PLACES = 2 * np.stack(np.meshgrid(np.arange(SIDE), np.arange(SIDE))).reshape(2, -1).astype(np.float32)
+
+_APART = np.hypot(*(PLACES[:, :, None] - PLACES[:, None]))
+_STEPS = (np.arange(SIDE) - np.arange(SIDE)[:, None]) ** 2
+#: The most that two points' shifts may differ, squared, if they are to support each other. Only neighbours can.
+TOLERANCE = np.where((_APART > 0) & (_APART <= 11), (0.8 + 0.3 * _APART) ** 2, -1).astype(np.int16)
+#: Filters along one axis of the points' grid: how far a bend spreads, and how large a patch of evidence is.
+BENDING = np.exp(-_STEPS / (2 * 3.2**2)).astype(np.float32)
+_GAUSSIAN = np.exp(-_STEPS / (2 * 3.0**2))
+POOLING = (_GAUSSIAN / _GAUSSIAN.sum(1, keepdims=True)).astype(np.float32)
 
 _X, _Y = PLACES
 _BLOCK = 32  # gallery templates that stay in cache while the probes stream past
@@ -34,14 +42,15 @@ _compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy
 
 def correspondence_scores(probes: np.ndarray, gallery: np.ndarray, threads: int) -> np.ndarray:
     _, points, weights = split_templates(probes)
-    words, shares = np.ascontiguousarray(points).view(uint32), weights / float32(255)
+    words, ours = np.ascontiguousarray(points).view(uint32), np.ascontiguousarray(weights)
     scores = np.empty((len(probes), len(gallery)), float32)
 
     def fill(start: int) -> None:
-        cells = np.ascontiguousarray(split_templates(gallery[start : start + step])[0]).view(uint32)
-        by_word = np.ascontiguousarray(cells.transpose(0, 2, 1))
+        cells, _, weights = split_templates(gallery[start : start + step])
+        by_word = np.ascontiguousarray(np.ascontiguousarray(cells).view(uint32).transpose(0, 2, 1))
+        theirs = np.ascontiguousarray(weights[:, 0])
         for row in range(len(probes)):
-            _score_row(words[row], shares[row], by_word, scores[row, start : start + step])
+            _score_row(words[row], ours[row], by_word, theirs, scores[row, start : start + step])
 
     step = max(1, min(_BLOCK, -(-len(gallery) // threads)))
     with ThreadPoolExecutor(threads) as pool:
@@ -60,66 +69,54 @@ def _distance(points: np.ndarray, point: int, cells: np.ndarray, cell: int) -> u
 
 
 @_compiled
-def _score_row(
-    views: np.ndarray,
-    weights: np.ndarray,
-    gallery: np.ndarray,
-    scores: np.ndarray,
-) -> None:
+def _score_row(views: np.ndarray, ours: np.ndarray, gallery: np.ndarray, theirs: np.ndarray, row: np.ndarray) -> None:
     # By index, since iterating over an array hides from Numba that its rows are contiguous.
     for column in range(len(gallery)):
-        scores[column] = 0
+        row[column] = 0
         for view in range(len(views)):
-            points, cells, distinct = views[view], gallery[column], weights[view, 0]
-            shifts = _nearest(points, distinct, cells)
-            field = _field(shifts.astype(float32), _support(shifts, distinct), distinct)
-            scores[column] = max(scores[column], _evidence(points, weights[view, 1], cells, field))
+            shifts = _nearest(views[view], gallery[column])
+            field = _field(shifts.astype(float32), _support(shifts))
+            row[column] = max(row[column], _evidence(views[view], ours[view], gallery[column], theirs[column], field))
 
 
 @_compiled
-def _nearest(points: np.ndarray, weights: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    shifts = np.zeros((2, POINTS), int16)
+def _nearest(points: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    shifts = np.empty((2, POINTS), int16)
     for point in range(POINTS):
-        if weights[point]:
-            best = uint32(1 << 30)
-            for cell in range(CELLS**2):
-                best = min(best, uint32(_distance(points, point, cells, cell) << uint32(10) | uint32(cell ^ 1023)))
-            found = (best & 1023) ^ 1023
-            shifts[0, point], shifts[1, point] = found % CELLS - _X[point], found // CELLS - _Y[point]
+        best = uint32(1 << 30)
+        for cell in range(CELLS**2):
+            best = min(best, uint32(_distance(points, point, cells, cell) << uint32(10) | uint32(cell ^ 1023)))
+        found = (best & 1023) ^ 1023
+        shifts[0, point], shifts[1, point] = found % CELLS - _X[point], found // CELLS - _Y[point]
     return shifts
 
 
 @_compiled
-def _support(shifts: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    support, levels = np.zeros(POINTS, float32), (weights * float32(255) + float32(0.5)).astype(int16)
-    totals = np.zeros(POINTS, int16)  # fewer than 128 neighbours, so that they fit
+def _support(shifts: np.ndarray) -> np.ndarray:
+    agreeing = np.zeros(POINTS, int16)
     for point in range(POINTS):
-        x, y, level = shifts[0, point], shifts[1, point], levels[point]
+        x, y = shifts[0, point], shifts[1, point]
         for other in range(POINTS):
             across, down = int16(shifts[0, other] - x), int16(shifts[1, other] - y)
-            totals[other] += level if int16(across * across + down * down) <= TOLERANCE[point, other] else int16(0)
-    for point in range(POINTS):
-        support[point] = weights[point] * float32(totals[point]) / float32(255)
-    return support / (support.max() + float32(1e-6))
+            agreeing[other] += int16(int16(across * across + down * down) <= TOLERANCE[point, other])
+    return agreeing.astype(float32) / (float32(agreeing.max()) + float32(1e-6))
 
 
 @_compiled
-def _field(shifts: np.ndarray, support: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _field(shifts: np.ndarray, support: np.ndarray) -> np.ndarray:
     field, squared = np.empty((2, POINTS), float32), support * support
     _affine(shifts, squared * squared, field)
     for reach in AFFINE_REACHES:
         _affine(shifts, _trust(shifts, field, support, reach), field)
-    prior, pulls = weights * np.sqrt(support), np.empty((3, POINTS), float32)
-    for reach in BENDING_REACHES:
-        trust = _trust(shifts, field, prior, reach)
+    trust, pulls = _trust(shifts, field, np.sqrt(support), BENDING_REACH), np.empty((3, POINTS), float32)
+    for point in range(POINTS):
+        pulls[0, point] = (shifts[0, point] - field[0, point]) * trust[point]
+        pulls[1, point] = (shifts[1, point] - field[1, point]) * trust[point]
+        pulls[2, point] = trust[point]
+    smooth = _filtered(pulls, BENDING)
+    for axis in range(2):
         for point in range(POINTS):
-            pulls[0, point] = (shifts[0, point] - field[0, point]) * trust[point]
-            pulls[1, point] = (shifts[1, point] - field[1, point]) * trust[point]
-            pulls[2, point] = trust[point]
-        smooth = _filtered(pulls, BENDING)
-        for axis in range(2):
-            for point in range(POINTS):
-                field[axis, point] += smooth[axis, point] / (smooth[2, point] + float32(STIFFNESS))
+            field[axis, point] += smooth[axis, point] / (smooth[2, point] + float32(STIFFNESS))
     return field
 
 
@@ -178,16 +175,23 @@ def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 @_compiled
-def _evidence(points: np.ndarray, weights: np.ndarray, cells: np.ndarray, field: np.ndarray) -> float32:
+def _evidence(
+    points: np.ndarray, ours: np.ndarray, cells: np.ndarray, theirs: np.ndarray, field: np.ndarray
+) -> float32:
     margins = np.zeros((len(RING) - 1, POINTS), float32)
     for point in range(POINTS):
         x = int(np.floor(_X[point] + field[0, point] + float32(0.5)))
         y = int(np.floor(_Y[point] + field[1, point] + float32(0.5)))
-        if weights[point] and 0 <= x < CELLS and 0 <= y < CELLS:
-            there = float32(_distance(points, point, cells, y * CELLS + x))
+        if 0 <= x < CELLS and 0 <= y < CELLS:
+            met = y // 2 * SIDE + x // 2
+            worth = float32(ours[0, point]) * float32(theirs[0, met]) / float32(255**2)
+            handicap = (float32(ours[1, point]) + float32(theirs[1, met])) * float32(HANDICAP_STEP) - float32(ALLOWANCE)
+            needed = float32(_distance(points, point, cells, y * CELLS + x)) + handicap
             for step in range(1, len(RING)):
                 cell = min(max(y + RING[step, 1], 0), CELLS - 1) * CELLS + min(max(x + RING[step, 0], 0), CELLS - 1)
-                margins[step - 1, point] = weights[point] * (float32(_distance(points, point, cells, cell)) - there)
+                margins[step - 1, point] = worth * (
+                    float32(min(int(_distance(points, point, cells, cell)), CAP)) - needed
+                )
     pooled, total = _filtered(margins, POOLING), float32(0)
     for y in range(1, SIDE, 2):
         for x in range(1, SIDE, 2):

@@ -3,7 +3,8 @@
 1. Each of the probe's 16×16 points finds its nearest descriptor among the gallery's 32×32 cells.
 2. Points that move like their neighbours give a smooth field: an affine map, and then bends.
 3. A patch's evidence is how much better it fits where the field puts it than 8 px away in any direction. Lines,
-   edges and blur fit as well when they are slid along, so they give little.
+   edges and blur fit as well when they are slid along, so they give little. Each point's margin is less the
+   handicaps of both sides, and is weighed by the worth of both.
 """
 
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from palm_lightning.matchers import correspondence_layout as layout
+from palm_lightning.matchers import correspondence_kernel as kernel
 from palm_lightning.matchers.correspondence_layout import BITS, CELLS, POINTS, SIDE, split_templates
 
 
@@ -37,11 +38,11 @@ class CorrespondenceScore(nn.Module):
         super().__init__()
         constants = {
             "signs": (torch.arange(256)[:, None] >> torch.arange(8) & 1) * 2 - 1,  # of each byte's bits
-            "places": torch.tensor(layout.PLACES),
-            "tolerance": torch.tensor(layout.TOLERANCE),
-            "bending": torch.tensor(layout.BENDING),
-            "pooling": torch.tensor(layout.POOLING[1::2]),
-            "ring": torch.tensor(layout.RING.T),
+            "places": torch.tensor(kernel.PLACES),
+            "tolerance": torch.tensor(kernel.TOLERANCE),
+            "bending": torch.tensor(kernel.BENDING),
+            "pooling": torch.tensor(kernel.POOLING[1::2]),
+            "ring": torch.tensor(kernel.RING.T),
         }
         for name, value in constants.items():
             self.register_buffer(name, value.float().contiguous(), persistent=False)
@@ -51,8 +52,8 @@ class CorrespondenceScore(nn.Module):
         return self.fit(probes, gallery).evidence.mean((3, 4)).amax(2).T
 
     def fit(self, probes: Tensor, gallery: Tensor) -> Fit:
-        cells, (_, points, weights) = self._unpacked(split_templates(gallery)[0]), split_templates(probes)
-        say, worth = (weights.to(cells.dtype) / 255).split(1, dim=2)
+        (cells, _, theirs), (_, points, ours) = split_templates(gallery), split_templates(probes)
+        cells = self._unpacked(cells)
         # One more dimension adds the cell's number as a fraction, so that amax says where, and ties break alike.
         number = torch.arange(CELLS**2, device=cells.device)[:, None] / CELLS**2
         cells = torch.cat([cells / 2, cells[..., :1] * 0 + number], dim=2)
@@ -61,34 +62,39 @@ class CorrespondenceScore(nn.Module):
         best = volume.amax(4)
         row = (best - best.floor()) * CELLS
         nearest = torch.stack([(row - row.floor()) * CELLS, row.floor()], dim=3)
-        fitted = self.places + self._field(nearest - self.places, say)
+        fitted = self.places + self._field(nearest - self.places)
 
         centres = (fitted + 0.5).floor()
         x, y = (centres[..., None] + self.ring[:, None]).clamp(0, CELLS - 1).unbind(3)
-        fits = volume.gather(4, (y * CELLS + x).long()).floor().mT
-        inside = ((centres >= 0) & (centres < CELLS)).to(fits.dtype).amin(3, keepdim=True)
-        margins = _filtered((fits[..., :1, :] - fits[..., 1:, :]) * (worth * inside), self.pooling)
+        distances = BITS / 2 - volume.gather(4, (y * CELLS + x).long()).floor().mT
+        inside = ((centres >= 0) & (centres < CELLS)).to(cells.dtype).amin(3, keepdim=True)
+
+        # The gallery's weights are those of its first view, at the point that is nearest.
+        met = ((y[..., 0] / 2).floor() * SIDE + (x[..., 0] / 2).floor()).long().flatten(1)
+        theirs, ours = theirs[:, 0].to(cells.dtype), ours.to(cells.dtype)
+        their_worth, their_handicap = (theirs[:, kind].gather(1, met).view_as(inside) for kind in range(2))
+        worth = ours[:, :, :1] * their_worth * inside / 255**2
+        needed = distances[..., :1, :] + (ours[:, :, 1:] + their_handicap) * kernel.HANDICAP_STEP - kernel.ALLOWANCE
+        margins = _filtered((distances[..., 1:, :].clamp(max=kernel.CAP) - needed) * worth, self.pooling)
         return Fit(margins.amin(3).relu() / (BITS / 2), nearest, fitted)
 
-    def _field(self, shifts: Tensor, say: Tensor) -> Tensor:
+    def _field(self, shifts: Tensor) -> Tensor:
         """The smooth …×2×256 field that most of the `shifts` follow."""
         squares = shifts.square().sum(-2, keepdim=True)
         ones = torch.ones_like(squares)
         differences = torch.cat([shifts, squares, ones], -2).mT @ torch.cat([-2 * shifts, ones, squares], -2)
-        support = say * (say @ (differences <= self.tolerance).to(say.dtype))
+        support = (differences <= self.tolerance).to(shifts.dtype).sum(-2, keepdim=True)
         support = support / (support.amax(-1, keepdim=True) + 1e-6)
 
         def closeness(field: Tensor, reach: float) -> Tensor:
             return (1 + (shifts - field).square().sum(-2, keepdim=True) / reach**2).square().reciprocal()
 
         field = self._affine(shifts, support.square().square())
-        for reach in layout.AFFINE_REACHES:
+        for reach in kernel.AFFINE_REACHES:
             field = self._affine(shifts, support * closeness(field, reach))
-        for reach in layout.BENDING_REACHES:
-            trust = say * support.sqrt() * closeness(field, reach)
-            pull = _filtered((shifts - field) * trust, self.bending)
-            field = field + (pull / (_filtered(trust, self.bending) + layout.STIFFNESS)).flatten(-2)
-        return field
+        trust = support.sqrt() * closeness(field, kernel.BENDING_REACH)
+        pull = _filtered((shifts - field) * trust, self.bending)
+        return field + (pull / (_filtered(trust, self.bending) + kernel.STIFFNESS)).flatten(-2)
 
     def _affine(self, shifts: Tensor, trust: Tensor) -> Tensor:
         """Weighted least squares, drawn a little towards a plain shift."""
@@ -98,7 +104,7 @@ class CorrespondenceScore(nn.Module):
             return (trust * values).sum(-1, keepdim=True)
 
         x, y = (self.places - mean(self.places)).split(1, dim=-2)
-        xx, yy, xy = mean(x * x) + layout.RIDGE, mean(y * y) + layout.RIDGE, mean(x * y)
+        xx, yy, xy = mean(x * x) + kernel.RIDGE, mean(y * y) + kernel.RIDGE, mean(x * y)
         by_x, by_y = mean(shifts * x), mean(shifts * y)
         return mean(shifts) + ((by_x * yy - by_y * xy) * x + (by_y * xx - by_x * xy) * y) / (xx * yy - xy * xy)
 

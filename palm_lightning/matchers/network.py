@@ -1,5 +1,7 @@
 """A trained network as a matcher (DeepMPV+, Algorithm 2)."""
 
+from collections.abc import Callable
+
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -21,6 +23,9 @@ class NetworkMatcher(Matcher):
 
     def use_roi(self, roi: Roi) -> None:
         """Is told which square of the palm the ROIs show. Override it if the score depends on that."""
+
+    def settle(self, rois: Callable[[], Tensor]) -> None:
+        """Is called before each validation of a run. Override it to measure something on a sample of training ROIs."""
 
     def encode(self, rois: Tensor) -> Tensor:
         return F.normalize(self.backbone(self.backbone.fit_input(rois)).float())

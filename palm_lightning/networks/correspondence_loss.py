@@ -11,7 +11,7 @@ from palm_lightning.networks.descriptors import BITS, STRIDE
 from palm_lightning.networks.layers import full_width
 from palm_lightning.networks.losses import ViewLoss
 from palm_lightning.transforms import Draws
-from palm_lightning.transforms.pairs import VIEW, WarpedPairs
+from palm_lightning.transforms.pairs import VIEW, warped_pairs, with_generated_skin
 
 _CELLS = VIEW // STRIDE
 
@@ -30,15 +30,16 @@ class CorrespondenceLoss(ViewLoss):
 
     head_start: Tensor
 
-    def __init__(self, scale: float = 16, head_start: float = 3, generated: float = 0.6) -> None:
+    def __init__(self, scale: float = 32, head_start: float = 4, generated: float = 0.7) -> None:
         super().__init__()
-        self.pairs = WarpedPairs(generated)
-        self.scale, cells = scale, unit_grid(_CELLS, torch.device("cpu"))
+        self.scale, self.generated = scale, generated
+        cells = unit_grid(_CELLS, torch.device("cpu"))
         apart = (cells.view(_CELLS, _CELLS, 2)[::2, ::2].reshape(-1, 1, 2) - cells).square().sum(2)
         self.register_buffer("head_start", head_start * torch.exp(-apart / (2 * 0.4**2)).repeat(1, 2), persistent=False)
 
     def forward(self, rois: Tensor, draws: Draws, describe: Callable[[Tensor], Tensor]) -> Tensor:
-        views, targets = self.pairs(rois, draws)
+        views, targets = warped_pairs(with_generated_skin(rois, draws, self.generated), draws)
+        targets = F.avg_pool2d(targets, STRIDE, 2 * STRIDE).flatten(2).mT  # of every other cell
         first, second = describe(views).chunk(2)
         points, cells = F.hardtanh(first[:, ::2, ::2].flatten(1, 2)), F.hardtanh(second.flatten(1, 2))
         logits = (points * (self.scale / BITS)) @ torch.cat([cells, cells.roll(1, 0)], 1).mT

@@ -1,19 +1,15 @@
 """Local descriptors of palm skin, one for every 4×4 pixels."""
 
 from abc import abstractmethod
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from palm_lightning.errors import InputError
 from palm_lightning.networks.base import Backbone
 from palm_lightning.networks.layers import channels_last
-from palm_lightning.runs import Checkpoint
 from palm_lightning.transforms.camera import blurred
 
 SIZE, STRIDE, BITS = 128, 4, 128
-PRETRAINED = Path(__file__).parents[1] / "weights" / "descriptors.ckpt"
 
 
 class Descriptors(Backbone):
@@ -33,17 +29,13 @@ class DescriptorNet(Descriptors):
     It is shallow on purpose: a descriptor that sees more than half an L mostly says where the principal lines are.
 
     Args:
-        pretrained: Start from the packaged weights, which were trained on generated skin alone.
-        width: The channels of the inner layers. The packaged weights have 64.
+        width: The channels of the inner layers.
     """
 
     tunable = True
 
-    def __init__(self, pretrained: bool = True, width: int = 64) -> None:
+    def __init__(self, width: int = 64) -> None:
         super().__init__()
-        if pretrained and width != 64:
-            raise InputError("The packaged weights have a width of 64. For another, set `pretrained` to false.")
-        self.pretrained = pretrained
         self.layers = nn.Sequential(
             *_layer(1, 16, 6, 2),
             *_layer(16, width, 4, 2),
@@ -51,10 +43,6 @@ class DescriptorNet(Descriptors):
             nn.Conv2d(width, BITS, 3, padding=1, bias=False),
             nn.BatchNorm2d(BITS, affine=False),  # so each bit is set half of the time
         )
-
-    def load_pretrained(self) -> None:
-        if self.pretrained:
-            Checkpoint(PRETRAINED).load_into(self, "matcher.backbone.")
 
     def forward(self, images: Tensor) -> Tensor:
         return self.layers(channels_last(_wrinkles(images))).permute(0, 2, 3, 1)
@@ -64,7 +52,7 @@ def _wrinkles(images: Tensor) -> Tensor:
     """Fine detail relative to its surroundings, so that faint wrinkles count as much as deep lines."""
     with torch.autocast(images.device.type, enabled=False):
         light = (images + 0.02).log()
-        detail = light - blurred(light, 2)
+        detail = light - blurred(light, 1.5)
         return torch.tanh(0.7 * detail / (blurred(detail.abs(), 3) + 0.003))
 
 

@@ -8,7 +8,7 @@ from palm_lightning.cli.main import main
 
 @pytest.fixture(scope="session")
 def patch_run(tmp_path_factory):
-    """Our best method, barely trained: its line codes already tell generated palms apart."""
+    """Our quick method, barely trained: its line codes already tell generated palms apart."""
     root = tmp_path_factory.mktemp("deploy")
     data = [
         "--data.layout=synthetic",

@@ -8,7 +8,16 @@ import timm
 import torch
 from lightning.pytorch.plugins import TorchSyncBatchNorm
 
-from palm_lightning.networks import IR50, KeypointNet, MobileFaceNet, PatchNet, Ssd, TimmBackbone, TinyYolo
+from palm_lightning.networks import (
+    IR50,
+    DescriptorNet,
+    KeypointNet,
+    MobileFaceNet,
+    PatchNet,
+    Ssd,
+    TimmBackbone,
+    TinyYolo,
+)
 from palm_lightning.networks.batch_norm import changed_by_syncing, separate_activations
 
 TIMM = [
@@ -30,6 +39,7 @@ NETWORKS = {
     "MobileFaceNet": partial(MobileFaceNet, 32),
     "IR50": partial(IR50, 32),
     "PatchNet": PatchNet,
+    "DescriptorNet": DescriptorNet,
     "KeypointNet": partial(KeypointNet, size=64),
     "TinyYolo": partial(TinyYolo, 64),
     **{f"Ssd-{name}": partial(Ssd, name) for name in ("mobilenetv1_100", "mobilenetv2_100", "shufflenet_v2_x1_0")},

@@ -42,7 +42,7 @@ def shortened(config, sources):
         f"--data.source={sources[settings['data']['layout']]}",
         *["--data.locator=null", "--data.val_share=0.1"] * (config.stem == "own_photos"),
         *["--data.generated=2x2"] * ("generated" in settings["data"]),
-        *[f"--model.{option}.pretrained=false"] * (name not in ("IR50", "MobileFaceNet", "TinyYolo")),
+        *[f"--model.{option}.pretrained=false"] * (name not in ("IR50", "MobileFaceNet", "TinyYolo", "DescriptorNet")),
         # IR-50 has 82 million parameters at 224 px. Its config for MPD runs whole.
         *["--model.backbone.size=32"] * (name == "IR50" and config.stem != "ir50_mpd"),
         "--data.batch_size=3",

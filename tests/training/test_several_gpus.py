@@ -61,7 +61,9 @@ def module_of(config):
     return {"Verifier": Verifier, "Detector": Detector}[model["class_path"]](**model["init_args"])
 
 
-@pytest.mark.parametrize("config", ["quickstart", "best_tongji", "mbfn_tcd", "keypoint_hands", "yolo_mpd"])
+@pytest.mark.parametrize(
+    "config", ["quickstart", "fast_tongji", "best_tongji", "mbfn_tcd", "keypoint_hands", "yolo_mpd"]
+)
 def test_a_step_keeps_every_tensor_on_its_device(config, monkeypatch):
     """On the meta device, as on a GPU, an operation that mixes in a CPU tensor fails."""
     model = module_of(config)
@@ -88,7 +90,7 @@ def test_ddp_sends_no_constants():
 
 
 def test_ranks_end_with_the_same_weights_and_loss_memory(tmp_path):
-    """Our own verifier and detector, whose loss and validation exchange more than gradients."""
+    """Our own verifiers and detector, whose loss and validation exchange more than gradients."""
     (tmp_path / "script.py").write_text("""
 import torch
 from lightning.pytorch import Trainer
@@ -96,9 +98,12 @@ from palm_lightning import Detector, PalmData, Verifier
 from palm_lightning.cli.config.loading import find_config, load_yaml
 from palm_lightning.training.distributed import gather_objects
 
-recipe = load_yaml(find_config("best_tongji").read_text())["model"]["init_args"]
-verifier = Verifier(**recipe | {"backbone": {"class_path": recipe["backbone"], "init_args": {"pretrained": False}}})
-for model, layout in ((verifier, "synthetic"), (Detector("KeypointNet", init_from="starter"), "synthetic-hands")):
+def verifier(config, **changes):
+    return Verifier(**load_yaml(find_config(config).read_text())["model"]["init_args"] | changes), "synthetic"
+
+patches = verifier("fast_tongji", backbone={"class_path": "PatchNet", "init_args": {"pretrained": False}})
+detector = Detector("KeypointNet", init_from="starter"), "synthetic-hands"
+for model, layout in (patches, verifier("best_tongji"), detector):
     trainer = Trainer(max_epochs=1, devices=2, accelerator="cpu", logger=False, enable_progress_bar=False)
     trainer.fit(model, PalmData(layout, "6x2", batch_size=4))
     memory = getattr(model, "loss", model).state_dict().get("memory")

@@ -14,16 +14,22 @@ from palm_lightning.deploy import Bundle, PalmVerifier
 from palm_lightning.deploy.export.formats import write_onnx
 from palm_lightning.deploy.export.graphs import Graph
 from palm_lightning.images import Photo
+from palm_lightning.matchers.correspondences import CorrespondenceMatcher
 from palm_lightning.matchers.patches import PatchMatcher
-from palm_lightning.networks import MobileFaceNet, PatchNet, TinyYolo
+from palm_lightning.networks import DescriptorNet, MobileFaceNet, PatchNet, TinyYolo
+
+_MATCHERS = {
+    "PatchMatcher": lambda: PatchMatcher(PatchNet(pretrained=False)),
+    "CorrespondenceMatcher": lambda: CorrespondenceMatcher(DescriptorNet()),
+}
 
 
 def bundle_in(folder: Path) -> Bundle:
     """Barely trained, since speed doesn't depend on the weights."""
     if not (folder / "bundle").exists():
-        data = ["--data.layout=synthetic", "--data.source=20x4", "--model.backbone.pretrained=false"]
-        command(folder, "fit", "--config=fast_tongji", *data, "--trainer.max_epochs=1")
-        command(folder, "export", "runs/fast_tongji", "--far=0.05", "--out=bundle")
+        data = ["--data.layout=synthetic", "--data.source=20x4"]
+        command(folder, "fit", "--config=best_tongji", *data, "--trainer.max_steps=100")
+        command(folder, "export", "runs/best_tongji", "--far=0.05", "--out=bundle")
     return Bundle(folder / "bundle")
 
 
@@ -36,9 +42,11 @@ def enrolled(folder: Path, count: int) -> tuple[PalmVerifier, np.ndarray]:
     pixels = Photo.open(camera_photo(folder)).pixels()
     palms, random = PalmVerifier(bundle_in(folder), folder / f"gallery-{count}.db"), np.random.default_rng(0)
     palms.enroll("ana", [pixels] * 3, replace=True)
+    scan = palms.bundle.scan(pixels)
+    template, embedding = scan.templates[0], scan.embeddings[0]
     for number in range(len(palms.gallery.ids()), count):
-        templates, embeddings = random.integers(-127, 127, (3, 6656), np.int8), random.normal(size=(3, 512)) / 23
-        palms.gallery.add(str(number), "left", templates, embeddings)
+        embeddings = random.normal(size=(3, embedding.size)) / embedding.size**0.5
+        palms.gallery.add(str(number), "left", random.integers(256, size=(3, template.size), dtype="u1"), embeddings)
     return palms, pixels
 
 
@@ -69,9 +77,10 @@ def papers_networks(with_detector: bool, folder: Path) -> Timing:
     return Timing(1000 * seconds)
 
 
-def batch_scoring(count: int, _folder: Path) -> Timing:
-    matcher = PatchMatcher(PatchNet(pretrained=False))
-    templates = torch.randint(-127, 127, (count, 6656), dtype=torch.int8)
+def batch_scoring(name: str, count: int, _folder: Path) -> Timing:
+    matcher = _MATCHERS[name]().eval()
+    with torch.no_grad():
+        templates = matcher.encode(torch.rand(min(count, 32), 1, 128, 128)).repeat(max(1, count // 32), 1)
     seconds, scores = median_seconds(lambda: matcher.score(templates[:128], templates), 3 if count > 1 else 101)
     return Timing(1e6 * seconds / scores.numel())
 
@@ -105,10 +114,13 @@ def cases() -> list[Case]:
         ),
         Case("bundle: identify among 10,000, against verify", "ms", partial(deciding, 10_000), partial(deciding, 1)),
         Case("bundle: cold verify of 13 MP, against its imports", "s", cold_verify, imports),
-        Case(
-            "PatchMatcher in a batch, against one pair",
-            "µs a pair",
-            partial(batch_scoring, 1024),
-            partial(batch_scoring, 1),
+        *(
+            Case(
+                f"{name} in a batch, against one pair",
+                "µs a pair",
+                partial(batch_scoring, name, count),
+                partial(batch_scoring, name, 1),
+            )
+            for name, count in zip(_MATCHERS, (1024, 256))
         ),
     ]

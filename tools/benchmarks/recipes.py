@@ -38,7 +38,7 @@ _NO_DOWNLOAD = ("--model.backbone.pretrained=false",)
 RECIPES = {
     "MobileFaceNet": Recipe("mbfn_mpd", MobileFaceNet, *((64, 10, 40) if GPU else (32, 4, 2))),
     "IR-50": Recipe("ir50_mpd", IR50, *((64, 10, 8) if GPU else (8, 3, 1))),
-    "PatchNet": Recipe("best_mpd", partial(PatchNet, pretrained=False), 64, 5, 40 if GPU else 6, _NO_DOWNLOAD),
+    "PatchNet": Recipe("fast_tongji", partial(PatchNet, pretrained=False), 64, 5, 40 if GPU else 6, _NO_DOWNLOAD),
     "KeypointNet": Recipe("keypoint_hands", partial(KeypointNet, pretrained=False), 32, 5, 40 if GPU else 6),
 }
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from palm_lightning.data.pairs import impostor_attempts, lowest_far, pair_counts
 from palm_lightning.deploy.bundle import TEMPLATES_PER_PALM, Bundle
@@ -106,7 +107,7 @@ def _attempts(matcher: BundleMatcher, bench: Bench, far: float) -> ScoreRecord:
     gallery = both[enrolled.ravel(), 0]
     genuine: list[Pairs] = []
     impostors: list[Pairs] = []
-    for block in np.array_split(probes, -(-len(probes) // 256)):
+    for block in tqdm(np.array_split(probes, -(-len(probes) // 64)), "Calibrating", leave=False, disable=None):
         scores = (
             matcher.score(both[block].flatten(0, 1), gallery)
             .view(len(block), 2, -1, TEMPLATES_PER_PALM)
