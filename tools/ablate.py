@@ -21,7 +21,7 @@ from palm_lightning.evaluation.bench import Bench, own_bench
 from palm_lightning.evaluation.metrics.comparison import Comparison, rates_of
 from palm_lightning.evaluation.reports.wording import percent, text_table
 from palm_lightning.interfaces import Matcher
-from palm_lightning.matchers.correspondences import CorrespondenceMatcher
+from palm_lightning.matchers.correspondences import VIEWS, CorrespondenceMatcher
 from palm_lightning.matchers.named import trained_matcher
 from palm_lightning.runs import Checkpoint
 
@@ -33,7 +33,8 @@ def variants(run: Path) -> dict[str, Matcher]:
         "whole": whole,
         "SIFT descriptors": CorrespondenceMatcher(Sift()),
         "SIFT descriptors, all points alike": CorrespondenceMatcher(Sift(), weights={"lines": 0, "repeats": 0}),
-        "one view": CorrespondenceMatcher(whole.backbone, zooms=[(1, 1)]),
+        "no turned views": CorrespondenceMatcher(whole.backbone, VIEWS[:3]),
+        "one view": CorrespondenceMatcher(whole.backbone, VIEWS[:1]),
         "no handicap for lines": CorrespondenceMatcher(whole.backbone, weights={"lines": 0}),
         "no discount for repeats": CorrespondenceMatcher(whole.backbone, weights={"repeats": 0}),
         "no discount for depth": CorrespondenceMatcher(whole.backbone, weights={"depth": 0}),
@@ -42,7 +43,9 @@ def variants(run: Path) -> dict[str, Matcher]:
 
 @torch.no_grad()
 def figures(matcher: Matcher, validation: Bench, sessions: Bench, photos: Shards) -> list[str]:
-    rows = validation.rows(validation.part)[::2]
+    if isinstance(matcher, CorrespondenceMatcher):
+        matcher.settle(lambda: validation.sample("train"))
+    rows = validation.rows(validation.part)[::4]
     templates = torch.cat([matcher.encode(rois) for rois, _ in validation.batches(rows, "Encoding")])
     threshold = rates_of(Comparison(matcher.score, templates, validation.shards.index["palm"][rows]))
     threshold = threshold["threshold_at_far"]["1e-4"]
@@ -63,11 +66,13 @@ def main() -> None:
     parser.add_argument("--subjects", required=True, help="those of them to test, such as 17-33")
     parser.add_argument("--photos", type=Shards, required=True, help="photos with their points")
     parser.add_argument("--others", nargs="*", type=Path, default=[], help="runs that were trained in other ways")
+    parser.add_argument("--rows", nargs="+", type=int, help="only these, counted from 0")
     options = parser.parse_args()
     validation = own_bench(Checkpoint(options.run))
     sessions = Bench(options.sessions, Split(test_subjects=options.subjects), protocol="cross-session")
     matchers = variants(options.run) | {run.name: trained_matcher(run) for run in options.others}
-    rows = [[name, *figures(each.eval(), validation, sessions, options.photos)] for name, each in matchers.items()]
+    chosen = [item for number, item in enumerate(matchers.items()) if not options.rows or number in options.rows]
+    rows = [[name, *figures(each.eval(), validation, sessions, options.photos)] for name, each in chosen]
     print(text_table([["", "EER", "FRR at FAR 1e-4", "FAR", "FAR, striped", "owners at 45°"], *rows]))
 
 

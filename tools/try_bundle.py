@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
-"""Enrols each palm of a `csv` set from its first three photos, and tries the rest against every name,
-as they are and mirrored. A failed scan or a refused enrolment is a rejection."""
+"""Enrols each palm of a `csv` set from the first three of its photos that can be enrolled together, and tries the rest
+against every name, as they are and mirrored. A failed scan is a rejection."""
 
 import argparse
 import tempfile
@@ -22,21 +22,24 @@ if __name__ == "__main__":
         photos[f"{sample.subject} {sample.side}"].append(options.set / sample.name)
     counts: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as scratch:
-        palms, enrolled = PalmVerifier(options.bundle, Path(scratch, "gallery.db")), []
+        palms, enrolled = PalmVerifier(options.bundle, Path(scratch, "gallery.db")), {}
         for name, paths in photos.items():
-            try:
-                palms.enroll(name, paths[:3])
-                enrolled.append(name)
-            except (FailedScan, InputError):
-                counts["refused enrolments"] += 1
-        for name, path in ((name, path) for name, paths in photos.items() for path in paths[3:]):
+            for path in paths:  # as a person would, who takes a refused photo again
+                if len(kept := enrolled.get(name, [])) < 3:
+                    try:
+                        palms.enroll(name, [*kept, path], replace=True)
+                        enrolled[name] = [*kept, path]
+                    except (FailedScan, InputError):
+                        counts["photos refused at enrolment"] += 1
+        rest = {name: [path for path in paths if path not in enrolled.get(name, ())] for name, paths in photos.items()}
+        for name, path in ((name, path) for name, paths in rest.items() for path in paths):
             pixels = Photo.open(path).pixels()
             for kind, view in (("plain", pixels), ("mirrored", pixels[:, ::-1])):
                 counts[f"{kind}: genuine attempts"] += 1
                 try:
                     scan = palms.bundle.scan(view)
-                except FailedScan:
-                    counts[f"{kind}: failed scans"] += 1
+                except FailedScan as error:
+                    counts[f"{kind}: failed scans, {error.reason}"] += 1
                     continue
                 others = [other for other in enrolled if other.split()[:-1] != name.split()[:-1]]
                 counts[f"{kind}: true accepts"] += name in enrolled and palms.verify(name, scan).match

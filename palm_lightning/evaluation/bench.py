@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from palm_lightning.data.loader import Decoder, unwrap
 from palm_lightning.data.people import merge_people, record_people
-from palm_lightning.data.sampler import EvaluationSampler
+from palm_lightning.data.sampler import EVALUATION_BATCH, EvaluationSampler
 from palm_lightning.data.shards import Shards
 from palm_lightning.data.splits import Split
 from palm_lightning.errors import InputError
@@ -70,6 +70,12 @@ class Bench:
                     (rois + self.noise_variance**0.5 * torch.from_numpy(np.stack(noise))[:, None]).round().clamp(0, 255)
                 )
             yield (rois / 255).to(self.device), batch["palm"]
+
+    def sample(self, part: str) -> Tensor:
+        """One batch of ROIs, from all over the part."""
+        rows = self.rows(part)
+        spread = np.linspace(0, len(rows) - 1, min(len(rows), EVALUATION_BATCH)).astype(int)
+        return next(self.batches(rows[spread], "Sampling"))[0]
 
     def flaws(self, rows: np.ndarray, matcher: Matcher) -> np.ndarray:
         """For each row, why a bundle with this matcher would refuse it, or empty text."""

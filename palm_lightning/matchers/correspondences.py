@@ -1,5 +1,6 @@
 """Our matcher: find how the skin moved between two photos, then count the detail that fits there and nowhere near."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -7,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from palm_lightning.errors import InputError
+from palm_lightning.geometry import apply, unit_grid
 from palm_lightning.matchers.correspondence_kernel import correspondence_scores
 from palm_lightning.matchers.correspondence_layout import (
     BYTES,
@@ -26,6 +28,7 @@ from palm_lightning.networks.descriptors import SIZE, STRIDE
 from palm_lightning.networks.layers import eager_on_cpu
 from palm_lightning.transforms.camera import blur_matrix, blurred
 
+VIEWS = ((1, 1, 0), (1.12, 1.4, 0), (0.92, 0.75, 0), (1, 1, 20), (1, 1, -20))
 _PAIRS_AT_ONCE = 256  # on a GPU; a pair holds 1 MB for each view
 
 
@@ -33,37 +36,32 @@ class CorrespondenceMatcher(NetworkMatcher):
     """Scores from 0, for no evidence, to about 0.8 for an image with itself. `correspondence_score` has the steps.
 
     Args:
-        zooms: The views of the probe, as magnifications across and down. Tilting the hand or moving the fingers
-            changes the crop by more than descriptors can bear. The first view is also the one that is enrolled.
+        views: How the probe is looked at, each as its magnification across, that downwards, and a turn in degrees.
+            Tilting the hand or misplacing the frame changes the crop by more than descriptors can bear. The first
+            view is also the one that is enrolled.
         weights: Arguments of `PointWeights`, which discounts lines and repeated patterns.
     """
 
     discounts_poor_skin = True
     kernel = KERNEL
 
-    across: Tensor
-    down: Tensor
+    grids: Tensor
     regions: Tensor
 
     def __init__(
         self,
         backbone: Backbone,
-        zooms: Sequence[tuple[float, float]] = ((1, 1), (1.12, 1.4), (0.92, 0.75)),
+        views: Sequence[tuple[float, float, float]] = VIEWS,
         weights: dict[str, float] | None = None,
     ) -> None:
         super().__init__(backbone)
-        if not isinstance(backbone, Descriptors) or not zooms:
+        if not isinstance(backbone, Descriptors) or not views:
             raise InputError("CorrespondenceMatcher needs a DescriptorNet backbone, and at least one view.")
-        self.views, self.weighing = len(zooms), PointWeights(**weights or {})
+        self.views, self.weighing = len(views), PointWeights(**weights or {})
         self.scoring = CorrespondenceScore()
         regions = blur_matrix(torch.tensor(3.5), CELLS)[CELLS // REGIONS // 2 :: CELLS // REGIONS].contiguous()
-        constants = {
-            "across": torch.stack([_zooming(zoom, (SIZE - 1) / 2) for zoom, _ in zooms])[:, None],
-            "regions": torch.kron(regions, regions)[:, None],
-            "down": torch.stack([_zooming(zoom, 0) for _, zoom in zooms])[:, None],  # the fingers stay in place
-        }
-        for name, value in constants.items():
-            self.register_buffer(name, value, persistent=False)
+        self.register_buffer("regions", torch.kron(regions, regions)[:, None], persistent=False)
+        self.register_buffer("grids", torch.stack([_grid(*view) for view in views]), persistent=False)
 
     def settle(self, rois: Callable[[], Tensor]) -> None:
         self.weighing.take_as_usual((self.backbone(self.backbone.fit_input(rois())) > 0) * 2.0 - 1)
@@ -72,11 +70,12 @@ class CorrespondenceMatcher(NetworkMatcher):
         """As `correspondence_layout.split_templates` reads it, after the embedding."""
         images = self.backbone.fit_input(rois)
         if eager_on_cpu(images):  # a few at a time, whose descriptors stay in cache
-            return torch.cat([self._encode(few) for few in images.split(4)])
+            return torch.cat([self._encode(few) for few in images.split(2)])
         return self._encode(images)
 
     def _encode(self, images: Tensor) -> Tensor:
-        views = (self.down @ images[:, None] @ self.across.mT).flatten(0, 1)
+        grids = self.grids.flatten(0, 1).expand(images.shape[0], -1, -1, -1)  # the views, one below the other
+        views = F.grid_sample(images, grids, padding_mode="border", align_corners=False).reshape(-1, 1, SIZE, SIZE)
         descriptors = self.backbone(views)
         bits = (descriptors > 0).to(views.dtype)
         weights = self.weighing(views, bits * 2 - 1)
@@ -109,12 +108,8 @@ class CorrespondenceMatcher(NetworkMatcher):
         worth = split_templates(probe[None])[2][0, view, 0]
         in_patch = F.interpolate(evidence[None, None], SIDE).flatten() > 0
         agreeing = ((nearest - fitted).norm(dim=0) < 1.5) & (worth > 0) & in_patch
-        # A view's pixels, back where they were in the ROI.
-        pixels, middles = torch.arange(SIZE).to(self.across), (self.scoring.places * STRIDE + STRIDE // 2).long()
-        places = torch.stack(
-            [zoom[view, 0][middle] @ pixels for zoom, middle in zip((self.across, self.down), middles)]
-        )
-        return torch.stack([places.T / SIZE, (nearest.T + 0.5) / CELLS], dim=1)[agreeing]
+        places = self.grids[view, STRIDE // 2 :: 2 * STRIDE, STRIDE // 2 :: 2 * STRIDE].flatten(0, 1)  # in the ROI
+        return torch.stack([(places + 1) / 2, (nearest.T + 0.5) / CELLS], dim=1)[agreeing]
 
     def _embed(self, descriptors: Tensor) -> Tensor:
         """How pairs of a descriptor's values vary together in each of 16 regions. It needs no training.
@@ -128,7 +123,8 @@ class CorrespondenceMatcher(NetworkMatcher):
         return (moments / (moments.abs().amax(1, keepdim=True) + 1e-9) * 127).round() + 128
 
 
-def _zooming(zoom: float, anchor: float) -> Tensor:
-    """The matrix that magnifies one axis about the pixel `anchor`, and repeats the edge where it runs out."""
-    steps = torch.arange(SIZE)
-    return (1 - ((anchor + (steps[:, None] - anchor) / zoom).clamp(0, SIZE - 1) - steps).abs()).relu()
+def _grid(across: float, down: float, degrees: float) -> Tensor:
+    """Where each pixel of a view lies in the ROI. A stretch keeps the fingers' side in place, as a tilt does."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    transform = torch.tensor([[cos / across, -sin / down, 0], [sin / across, cos / down, 1 / down - 1]])
+    return apply(transform, unit_grid(SIZE, transform.device)).view(SIZE, SIZE, 2)

@@ -5,12 +5,10 @@ from dataclasses import asdict
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from palm_lightning.data.loader import DRAWS_PER_SAMPLE, Batch
-from palm_lightning.data.sampler import EVALUATION_BATCH
 from palm_lightning.errors import InputError
 from palm_lightning.evaluation.bench import Bench
 from palm_lightning.evaluation.metrics.all_pairs import VerificationMetric, measure
@@ -161,13 +159,8 @@ class Verifier(PalmModule):
         self.metric.reset()
         if self.is_fitting() and not self.trainer.sanity_checking:
             with self.full_precision():
-                self.matcher.settle(self._sample_of_training)
-
-    def _sample_of_training(self) -> Tensor:
-        """The same on every rank."""
-        rows = self.data.rows("train")
-        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), EVALUATION_BATCH)).astype(int)]
-        return next(Bench(self.data.shards, device=str(self.device)).batches(rows, "Settling"))[0]
+                bench = Bench(self.data.shards, self.data.split, device=str(self.device))
+                self.matcher.settle(lambda: bench.sample("train"))  # the same on every rank
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         self.metric.update(self(batch["images"] / 255), batch["palm"], batch["row"])

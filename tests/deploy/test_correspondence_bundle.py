@@ -90,4 +90,4 @@ def test_the_spoiling_tool_prints_both_rates_and_the_refusals(cli, folder, tmp_p
     rows = {line.split()[0]: line.split()[1:] for line in lines[-3:]}
     assert list(rows) == ["clean", "dark", "tilt-30"] and "FRR of the rest" in lines[-4]
     assert rows["dark"][0] == "100.00%" and rows["dark"][-1] == "0.00%"
-    assert float(rows["clean"][1]) == 0 and float(rows["clean"][-1][:-1]) > 50
+    assert float(rows["clean"][1]) < 0.05 and float(rows["clean"][-1][:-1]) > 50

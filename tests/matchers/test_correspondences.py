@@ -57,7 +57,7 @@ def test_a_template_is_small_and_the_same_in_any_batch(matcher):
     assert (encoded(matcher, FIRST[4:5])[0] != together[4]).float().mean() < 1e-3
 
 
-@pytest.mark.parametrize(("degrees", "zoom", "shift"), [(0, 1, (24, -16)), (12, 1.1, (0, 0)), (-8, 0.85, (-10, 12))])
+@pytest.mark.parametrize(("degrees", "zoom", "shift"), [(0, 1, (24, -16)), (25, 1.05, (0, 0)), (-8, 0.85, (-10, 12))])
 def test_correspondences_follow_a_known_warp(matcher, degrees, zoom, shift):
     warp = cv2.getRotationMatrix2D((63.5, 63.5), degrees, zoom)
     warp[:, 2] += shift

@@ -57,7 +57,7 @@ def require_support(bench: Bench, far: float) -> None:
 def calibrate(matcher: BundleMatcher, bench: Bench, far: float) -> dict[str, Any]:
     require_support(bench, far)
     record = _attempts(matcher, bench, far)
-    # Each palm is enrolled several times over, but those attempts share their images.
+    # Each palm is enrolled twice over, but those attempts share their images.
     lowest = min(far, 1 / _distinct_attempts(record, bench))
     fars = np.unique([far, lowest, *(far / 10 ** np.arange(0.5, np.log10(far / lowest), 0.5))])[::-1].tolist()
     safe_ends = intervals(record, {str(level): level for level in fars})["threshold_at_far"]
@@ -131,7 +131,10 @@ def _attempts(matcher: BundleMatcher, bench: Bench, far: float) -> ScoreRecord:
 
 
 def _triples(images: np.ndarray) -> list[np.ndarray]:
-    """Neighbouring images enrol together, as in one sitting. A palm with few keeps one back to probe."""
+    """Neighbouring images enrol together, as in one sitting. A palm with few keeps one back to probe.
+
+    Only the first and the last sitting enrol. More would take longer and add little, since they share their skin.
+    """
     if len(images) <= TEMPLATES_PER_PALM:
         return [np.resize(images[: max(1, len(images) - 1)], TEMPLATES_PER_PALM)]
-    return list(images[: len(images) // TEMPLATES_PER_PALM * TEMPLATES_PER_PALM].reshape(-1, TEMPLATES_PER_PALM))
+    return [images[:TEMPLATES_PER_PALM], *[images[-TEMPLATES_PER_PALM:]] * (len(images) >= 2 * TEMPLATES_PER_PALM)]
