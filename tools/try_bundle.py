@@ -22,7 +22,8 @@ if __name__ == "__main__":
         photos[f"{sample.subject} {sample.side}"].append(options.set / sample.name)
     counts: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as scratch:
-        palms, enrolled = PalmVerifier(options.bundle, Path(scratch, "gallery.db")), {}
+        palms = PalmVerifier(options.bundle, Path(scratch, "gallery.db"))
+        enrolled: dict[str, list[Path]] = {}
         for name, paths in photos.items():
             for path in paths:  # as a person would, who takes a refused photo again
                 if len(kept := enrolled.get(name, [])) < 3:
