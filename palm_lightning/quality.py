@@ -2,7 +2,7 @@
 
 Two poor photos look alike to most matchers: blur leaves only the principal lines, which many people share, and a
 pattern of light covers both palms alike. Those matchers get the strict check. One that gives poor skin a low score
-by itself gets the lenient check, which refuses only what its owner would be rejected for, and tells them why.
+by itself gets the lenient check, which refuses only what its owner would be rejected for, and doubts faint stripes.
 """
 
 from dataclasses import dataclass
@@ -63,8 +63,9 @@ def assess(roi: np.ndarray, strict: bool = True) -> Quality:
     texture = "patterned" if strongest_wave > (0.08 if blurred else 0.03) else "blurred"
     if blurred or redundancy > _MOST_REDUNDANT:
         return Quality("overexposed" if clipped > 0.1 and texture == "blurred" else texture, np.inf)
-    if not strict:
-        return Quality()
+    if not strict:  # stripes that are too faint to refuse still cross two strangers' lines alike
+        stripes = min(0.9, (strongest_wave - 0.018) / 0.024)
+        return Quality("patterned", _MOST_DOUBT * stripes) if stripes > 0 else Quality()
     # Each runs from where clean photos end to where the line codes of strangers often agree.
     shares = {
         texture: max(0, (0.9 - sharpness) / 0.9) + max(0, (redundancy - 3.1) / 3),

@@ -42,6 +42,11 @@ def test_a_fair_palm_passes(kind, strict):
     assert not any(quality.refused for quality in qualities(kind, strict))
 
 
+def test_faint_stripes_need_a_higher_score_under_the_lenient_check_too():
+    striped, clean = ([quality.doubt for quality in qualities(kind, False)] for kind in ("faint-stripes", "clean"))
+    assert min(striped) > 3 and np.median(clean) < 1
+
+
 def test_a_cameras_noise_doesnt_pass_for_sharpness():
     random = np.random.default_rng(0)
     noisy = [blurred(pixels.astype(np.float32), 4) + random.normal(0, 3, pixels.shape) for pixels in PALMS]

@@ -51,7 +51,7 @@ def figures(matcher: Matcher, validation: Bench, sessions: Bench, photos: Shards
     threshold = threshold["threshold_at_far"]["1e-4"]
     across = rates_of(sessions.compare(matcher, sessions.encode(matcher, "test"), "test", sessions.trials("test")[0]))
 
-    rows = sampled_rows(photos, None, 300)
+    rows = sampled_rows(photos, None, 160)
     palms, unchecked = photos.index["palm"][rows], np.zeros(len(rows))
     spoiled = {kind: encoded(matcher, photos, rows, kind)[0] for kind in ("clean", "stripes", "tilt-45")}
     clean, striped, tilted = (scored(matcher, palms, spoiled["clean"], each, unchecked) for each in spoiled.values())

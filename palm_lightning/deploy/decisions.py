@@ -13,8 +13,9 @@ from palm_lightning.deploy.gallery import Gallery, NotEnrolled, Palm, checked_na
 from palm_lightning.errors import FailedScan, InputError
 from palm_lightning.images import Picture
 
-# Palms get a full score in the order of their embeddings' likeness, in these stages, until one matches.
-STAGES = (8, 64, 1024)
+# Palms get a full score in the order of their embeddings' likeness, in these stages, until one matches clearly:
+# with the score of a FAR that is this many times lower, which no later palm will beat by chance.
+STAGES, _CLEARLY = (8, 64, 1024), 1e4
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class PalmVerifier:
         for start, end in pairwise((0, *STAGES)):
             if palms := self.gallery.palms(candidates[start:end]):
                 best = max(best, self._best(scan, palms), key=lambda found: found[0])
-            if best[0] >= self.bundle.threshold(searched * 10**scan.quality.doubt)[0]:
+            if best[0] >= self.bundle.threshold(searched * _CLEARLY * 10**scan.quality.doubt)[0]:
                 break
         if not best[1]:
             raise NotEnrolled("Nobody is enrolled.")

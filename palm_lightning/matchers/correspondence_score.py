@@ -98,7 +98,7 @@ class CorrespondenceScore(nn.Module):
 
     def _affine(self, shifts: Tensor, trust: Tensor) -> Tensor:
         """Weighted least squares, drawn a little towards a plain shift."""
-        trust = trust / (trust.sum(-1, keepdim=True) + 1e-9)
+        trust = trust / trust.sum(-1, keepdim=True).clamp(min=1e-9)  # ONNX's optimiser would drop so small an addend
 
         def mean(values: Tensor) -> Tensor:
             return (trust * values).sum(-1, keepdim=True)

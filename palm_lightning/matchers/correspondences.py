@@ -120,7 +120,7 @@ class CorrespondenceMatcher(NetworkMatcher):
         planes = descriptors.clamp(-2, 2).permute(0, 3, 1, 2)
         cells = F.normalize(planes - blurred(planes, 1)).flatten(2).mT
         moments = torch.cat([region @ (cells * cells.roll(1 + n, 2)) for n, region in enumerate(self.regions)], 2)[:, 0]
-        return (moments / (moments.abs().amax(1, keepdim=True) + 1e-9) * 127).round() + 128
+        return (moments / moments.abs().amax(1, keepdim=True).clamp(min=1e-9) * 127).round() + 128
 
 
 def _grid(across: float, down: float, degrees: float) -> Tensor:

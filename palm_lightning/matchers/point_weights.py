@@ -67,7 +67,7 @@ class PointWeights(nn.Module):
     def excess(self, images: Tensor) -> Tensor:
         """By how much the logarithm of the contrast's power is more than a little above its mean."""
         light = (images + 0.02).log()
-        power = (self.around @ (light - blurred(light, 3)).square() @ self.around.T + 1e-8).log().flatten(1)
+        power = (self.around @ (light - blurred(light, 3)).square() @ self.around.T).clamp(min=1e-8).log().flatten(1)
         return (power - power.mean(1, keepdim=True) - 0.6).relu()
 
     def straightness(self, signs: Tensor) -> Tensor:

@@ -59,6 +59,17 @@ assert "numba" in sys.modules and "torch" not in sys.modules
     finish(start(script, launcher=[sys.executable, "-c"]))
 
 
+def test_its_graphs_give_blank_images_no_score(folder):
+    bundle, blanks = (
+        Bundle(folder),
+        np.array([0, 0.5, 1], np.float32)[:, None, None, None] * np.ones((3, 128, 128), "f4"),
+    )
+    templates, embeddings = bundle.run("encode", rois=blanks)
+    templates = np.concatenate([templates, scan(bundle, 0, 0).templates])
+    scores = bundle.run("score", probes=templates, gallery=templates)[0]
+    assert np.isfinite(embeddings).all() and scores[:3].max() < 1e-3 and scores[:, :3].max() < 1e-3
+
+
 def test_identify_among_a_thousand_palms_equals_scoring_them_all(folder):
     bundle = Bundle(folder)
     palms = PalmVerifier(bundle, "gallery.db")
@@ -67,7 +78,7 @@ def test_identify_among_a_thousand_palms_equals_scoring_them_all(folder):
         turned = bundle.run("encode", rois=np.stack([np.rot90(roi, turns, (1, 2)) for turns in range(4)]))
         for turns, (template, embedding) in enumerate(zip(*turned)):
             palms.gallery.add(str(4 * person + turns), "left", template[None], embedding[None])
-    enrolled = np.concatenate([palm.templates for palm in palms.gallery.palms(palms.gallery.ids())])
+    enrolled = np.concatenate([palm.templates for palm in palms.gallery.palms(sorted(palms.gallery.ids()))])
     answers = []
     for probe in (scan(bundle, person, 1) for person in range(242, 253)):
         scores = bundle.score(probe.templates, enrolled).max(0)
