@@ -115,7 +115,7 @@ class Bundle:
 
     def score(self, probes: np.ndarray, gallery: np.ndarray) -> np.ndarray:
         if self.manifest.get("kernel") == KERNEL and len(probes) * len(gallery) > _FEW_PAIRS:
-            # The graph's result in a fiftieth of its time, but for the second that Numba takes to start.
+            # The graph's result in a fraction of its time, but for the second that Numba takes to start.
             from palm_lightning.matchers.correspondence_kernel import correspondence_scores
 
             return correspondence_scores(probes, gallery, self._options.intra_op_num_threads)
