@@ -157,12 +157,13 @@ def _check(bundle: Bundle, graphs: dict[str, Graph], matcher: NetworkMatcher, be
     (rois,) = bundle.run("crop", pixels=pixels.numpy(), frame=frame.numpy())
     real = next(bench.batches(bench.rows(bench.part), "Checking"))[0]
     ours, theirs = (each.encode(real) for each in (matcher, BundleMatcher(bundle)))
-    scores = bundle.run("score", probes=theirs[:8].numpy(), gallery=theirs.numpy())[0]
+    # A kernel's graph holds megabytes a pair, and a bit or a fitted place that lies on the edge may fall either way.
+    probes, share = (8, 0.98) if matcher.kernel else (len(real), 1)
+    scores = bundle.run("score", probes=theirs[:probes].numpy(), gallery=theirs.numpy())[0]
     differences = {
         "frame_pixels": float(np.abs(found - frame.numpy()).max()) if status == 0 else 0.0,
         "roi_mean": float(np.abs(rois - graphs["crop"].module(pixels, frame).numpy()).mean()),
-        # Not quite the largest, since a binary code's bit or a fitted place that lies on the edge may fall either way.
-        "score": float(np.quantile(np.abs(matcher.score(ours[:8], ours).numpy() - scores), 0.98)),
+        "score": float(np.quantile(np.abs(matcher.score(ours[:probes], ours).numpy() - scores), share)),
     }
     if found_status != status.numpy() or not all(
         value <= limit for value, limit in zip(differences.values(), (0.5, 1e-3, SCORE_TOLERANCE))

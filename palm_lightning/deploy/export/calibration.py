@@ -137,4 +137,5 @@ def _triples(images: np.ndarray) -> list[np.ndarray]:
     """
     if len(images) <= TEMPLATES_PER_PALM:
         return [np.resize(images[: max(1, len(images) - 1)], TEMPLATES_PER_PALM)]
-    return [images[:TEMPLATES_PER_PALM], *[images[-TEMPLATES_PER_PALM:]] * (len(images) >= 2 * TEMPLATES_PER_PALM)]
+    first, last = images[:TEMPLATES_PER_PALM], images[-TEMPLATES_PER_PALM:]
+    return [first, last] if len(images) >= 2 * TEMPLATES_PER_PALM else [first]
