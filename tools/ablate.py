@@ -37,6 +37,7 @@ def variants(run: Path) -> dict[str, Matcher]:
         "one view": CorrespondenceMatcher(whole.backbone, VIEWS[:1]),
         "no handicap for lines": CorrespondenceMatcher(whole.backbone, weights={"lines": 0}),
         "no discount for repeats": CorrespondenceMatcher(whole.backbone, weights={"repeats": 0}),
+        "no filter for patterns": CorrespondenceMatcher(whole.backbone, pattern_peak=None),
         "no discount for depth": CorrespondenceMatcher(whole.backbone, weights={"depth": 0}),
     }
 
@@ -53,7 +54,7 @@ def figures(matcher: Matcher, validation: Bench, sessions: Bench, photos: Shards
 
     rows = sampled_rows(photos, None, 160)
     palms, unchecked = photos.index["palm"][rows], np.zeros(len(rows))
-    spoiled = {kind: encoded(matcher, photos, rows, kind)[0] for kind in ("clean", "stripes", "tilt-45")}
+    spoiled = {kind: encoded(matcher, photos, rows, kind)[0] for kind in ("clean", "faint-stripes", "tilt-45")}
     clean, striped, tilted = (scored(matcher, palms, spoiled["clean"], each, unchecked) for each in spoiled.values())
     rates = [percent(across["eer"]), percent(1 - across["tar_at_far"]["1e-4"])]
     return [*rates, clean.row(threshold)[1], striped.row(threshold)[1], tilted.row(threshold)[-1]]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from palm_lightning.errors import InputError
 from palm_lightning.geometry import apply, unit_grid
@@ -22,6 +22,7 @@ from palm_lightning.matchers.correspondence_layout import (
 )
 from palm_lightning.matchers.correspondence_score import CorrespondenceScore
 from palm_lightning.matchers.network import NetworkMatcher
+from palm_lightning.matchers.patterns import PatternFilter
 from palm_lightning.matchers.point_weights import PointWeights
 from palm_lightning.networks import Backbone, Descriptors
 from palm_lightning.networks.descriptors import SIZE, STRIDE
@@ -40,6 +41,7 @@ class CorrespondenceMatcher(NetworkMatcher):
             Tilting the hand or misplacing the frame changes the crop by more than descriptors can bear. The first
             view is also the one that is enrolled.
         weights: Arguments of `PointWeights`, which discounts lines and repeated patterns.
+        pattern_peak: The `peak` of the `PatternFilter` that takes stripes off an ROI. None leaves them on.
     """
 
     discounts_poor_skin = True
@@ -53,18 +55,21 @@ class CorrespondenceMatcher(NetworkMatcher):
         backbone: Backbone,
         views: Sequence[tuple[float, float, float]] = VIEWS,
         weights: dict[str, float] | None = None,
+        pattern_peak: float | None = 5,
     ) -> None:
         super().__init__(backbone)
         if not isinstance(backbone, Descriptors) or not views:
             raise InputError("CorrespondenceMatcher needs a DescriptorNet backbone, and at least one view.")
         self.views, self.weighing = len(views), PointWeights(**weights or {})
+        self.without_patterns = PatternFilter(SIZE, pattern_peak) if pattern_peak else nn.Identity()
         self.scoring = CorrespondenceScore()
         regions = blur_matrix(torch.tensor(3.5), CELLS)[CELLS // REGIONS // 2 :: CELLS // REGIONS].contiguous()
         self.register_buffer("regions", torch.kron(regions, regions)[:, None], persistent=False)
         self.register_buffer("grids", torch.stack([_grid(*view) for view in views]), persistent=False)
 
     def settle(self, rois: Callable[[], Tensor]) -> None:
-        self.weighing.take_as_usual((self.backbone(self.backbone.fit_input(rois())) > 0) * 2.0 - 1)
+        images = self.without_patterns(self.backbone.fit_input(rois()))
+        self.weighing.take_as_usual((self.backbone(images) > 0) * 2.0 - 1)
 
     def encode(self, rois: Tensor) -> Tensor:
         """As `correspondence_layout.split_templates` reads it, after the embedding."""
@@ -74,6 +79,7 @@ class CorrespondenceMatcher(NetworkMatcher):
         return self._encode(images)
 
     def _encode(self, images: Tensor) -> Tensor:
+        images = self.without_patterns(images)
         grids = self.grids.flatten(0, 1).expand(images.shape[0], -1, -1, -1)  # the views, one below the other
         views = F.grid_sample(images, grids, padding_mode="border", align_corners=False).reshape(-1, 1, SIZE, SIZE)
         descriptors = self.backbone(views)

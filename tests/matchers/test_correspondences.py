@@ -16,6 +16,7 @@ from palm_lightning.matchers import correspondences
 from palm_lightning.matchers.correspondence_kernel import correspondence_scores
 from palm_lightning.matchers.correspondences import CorrespondenceMatcher
 from palm_lightning.matchers.named import trained_matcher
+from palm_lightning.matchers.patterns import PatternFilter
 from palm_lightning.networks import DescriptorNet, MobileFaceNet
 from palm_lightning.transforms import Draws, pairs
 
@@ -92,12 +93,22 @@ def test_training_beats_no_training_and_sift(matcher):
     assert margins[0] > 1.5 * max(*margins[1:], 0.01)
 
 
-@pytest.mark.parametrize("kind", ["blur-2", "blur-6", "shake", "shadow", "stripes", "mesh", "glove"])
+@pytest.mark.parametrize("kind", ["blur-2", "blur-6", "shake", "shadow", "faint-stripes", "stripes", "mesh", "glove"])
 def test_strangers_who_are_spoiled_alike_stay_below_every_owner(matcher, kind):
     random = np.random.default_rng(0)
     spoiled = [jpeg(SPOILINGS[kind](pixels.astype(np.float32), FRAME, random)[0], 92) for pixels in FIRST]
     owners, strangers = owners_and_strangers(matcher, SECOND, FIRST)
     assert owners_and_strangers(matcher, spoiled, spoiled)[1].max() < min(owners.min(), 1.5 * strangers.max())
+
+
+@pytest.mark.parametrize(("period", "degrees"), [(5.3, 0), (7.7, 35), (12.1, 100)])
+def test_stripes_come_off_and_clean_skin_stays(period, degrees):
+    clean, (y, x) = torch.from_numpy(np.stack(FIRST)[:, None, :, :, 1]) / 300, np.mgrid[:128, :128]
+    wave = np.sin(2 * np.pi * (y * np.cos(np.radians(degrees)) + x * np.sin(np.radians(degrees))) / period)
+    striped, filtered = clean * torch.from_numpy(1 + 0.04 * wave).float(), PatternFilter(128, 5)
+    stripes = striped - clean
+    assert ((filtered(striped) - clean) * stripes).sum() < 0.15 * stripes.square().sum()  # what is left of the wave
+    assert (filtered(clean) - clean).var() < 0.02 * clean.var((2, 3)).mean()
 
 
 def test_blank_images_match_nothing_not_even_themselves(matcher):
