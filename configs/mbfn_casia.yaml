@@ -3,7 +3,7 @@ published: mbfn_casia
 data:
   layout: casia
   source: data/casia
-  locator: silhouette # used only on whole hands
+  locator: starter # used only on whole hands
   val_share: 0 # the paper has no validation set
   batch_size: 64
 model:

@@ -1,5 +1,7 @@
 """The two errors that are part of the product, as opposed to bugs."""
 
+from palm_lightning.reasons import REASONS
+
 
 class InputError(Exception):
     """Something the user can fix. The message names the cause and the fix; the CLI exits 2."""
@@ -11,6 +13,20 @@ class FailedScan(Exception):
     def __init__(self, message: str, reason: str = "no_hand") -> None:
         super().__init__(message)
         self.reason = reason
+
+    @classmethod
+    def because(cls, reason: str) -> "FailedScan":
+        """With that reason's own words. Like every message of a failed scan, they end with no full stop."""
+        return cls(". ".join(REASONS[reason]).removesuffix("."), reason)
+
+    @property
+    def advice(self) -> str:
+        """One sentence that says what to change."""
+        return REASONS.get(self.reason, ("", "Take the photo again."))[1]
+
+    def answer(self) -> dict[str, str]:
+        """What the JSON of a command or of the HTTP API holds."""
+        return {"error": str(self), "reason": self.reason, "advice": self.advice}
 
     def about(self, name: str) -> "FailedScan":
         """The same failure, naming its photo."""

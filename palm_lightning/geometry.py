@@ -17,6 +17,7 @@ from torch import Tensor
 
 from palm_lightning.errors import FailedScan, InputError
 from palm_lightning.images import Photo
+from palm_lightning.reasons import STATUSES
 
 TYPICAL_ARCH = 0.26  # how far the middle gap lies beyond the line of the outer two, in L
 MIN_VISIBLE = 0.7  # the share of an ROI that must lie within the photo
@@ -55,9 +56,16 @@ class Roi:
         points = apply(self.transform(frames), unit_grid(16, frames.device).to(frames.dtype))
         return ((points >= -0.5) & (points <= photo_size[..., None, :] - 0.5)).all(-1).float().mean(-1)
 
+    def status(self, frames: Tensor, photo_size: Tensor) -> Tensor:
+        """0 where photos of this (width, height) hold enough of these frames' squares, or a position in `STATUSES`."""
+        unit, outside = unit_length(frames), self.visible_share(frames, photo_size) < MIN_VISIBLE
+        # Moving a hand this large to the middle would still cut it off.
+        fills = unit * (self.side + 1) > photo_size.amin(-1)
+        status = torch.where(fills, STATUSES.index("too_close"), STATUSES.index("cut_off")) * outside
+        return torch.where(unit >= MIN_UNIT, status, STATUSES.index("too_far")).int()
+
     def accepts(self, frames: Tensor, photo_size: Tensor) -> Tensor:
-        """Whether photos of this (width, height) hold enough of these frames' squares."""
-        return (self.visible_share(frames, photo_size) >= MIN_VISIBLE) & (unit_length(frames) >= MIN_UNIT)
+        return self.status(frames, photo_size) == 0
 
     def cut(self, pixels: Tensor, frames: Tensor, oversample: int = 3) -> Tensor:
         """The squares of N×H×W×C uint8 photos, from 0 to 1. Shards and bundles are both cut here."""
@@ -65,7 +73,6 @@ class Roi:
 
 
 PALM_CENTER = Roi()  # the paper's box, which a detector learns whatever ROI is cut later
-CLOSE_UP = Roi(offset=0.6, side=5.0)  # what a detector's second pass looks at
 
 
 def towards_palm(across: Tensor) -> Tensor:
@@ -215,10 +222,8 @@ def sample(pixels: Tensor, transform: Tensor, size: int, oversample: int, black_
 
 
 def require_accepted(frame: Tensor, photo: Photo, roi: Roi) -> None:
-    if not roi.accepts(frame, size := torch.tensor(photo.size)):
-        if unit_length(frame) < MIN_UNIT:
-            raise FailedScan("the finger gaps are only a few pixels apart", "too_far")
-        raise FailedScan(f"{1 - float(roi.visible_share(frame, size)):.0%} of the palm is outside the photo", "cut_off")
+    if status := int(roi.status(frame, torch.tensor(photo.size))):
+        raise FailedScan.because(STATUSES[status])
 
 
 def cut_roi(photo: Photo, frame: Tensor, roi: Roi, check: bool = True) -> np.ndarray:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from palm_lightning.data.sampler import EVALUATION_BATCH
-from palm_lightning.data.shards.encoding import SURELY_ROI, is_square
+from palm_lightning.data.shards.encoding import SURELY_ROI, is_square, shows_whole_palm
 from palm_lightning.errors import FailedScan, InputError
 from palm_lightning.geometry import Roi, cut_roi, require_accepted
 from palm_lightning.images import Photo, Picture
@@ -49,7 +49,7 @@ class TrainedDetector:
         self.locator, self.roi = locator, roi
 
     def locate(self, photo: Picture) -> Located:
-        """The palm's `gaps`, `frame` and `confidence`. Raises `FailedScan` where there is no usable palm."""
+        """The palm's `frame`, `gaps`, `landmarks` and `confidence`. Raises `FailedScan` if there is no usable one."""
         opened = Photo.of(photo)
         found = self.locator.locate(opened)
         require_accepted(found.frame, opened, self.roi)
@@ -102,7 +102,9 @@ class TrainedVerifier:
         may_be_roi = self.locator in (None, "auto") and is_square(photo)
         if self.locator and not (may_be_roi and max(photo.size) <= SURELY_ROI):
             try:
-                return self._detector.cut(photo)
+                found = self._detector.locate(photo)
+                if not may_be_roi or shows_whole_palm(found, photo, self.roi):
+                    return cut_roi(photo, found.frame, self.roi)
             except FailedScan as error:
                 if not may_be_roi:
                     raise error.about(photo.name) from error

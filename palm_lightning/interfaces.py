@@ -9,19 +9,24 @@ from torch import Tensor, nn
 
 from palm_lightning.geometry import frame_of
 from palm_lightning.images import Photo
+from palm_lightning.landmarks import in_order, steady_frame, thumb_is_first
 from palm_lightning.specs import Described
 
 
 @dataclass(frozen=True)
 class Located:
-    """A palm in a photo: its 3×2 gaps (see `geometry`), in the upright photo's pixels."""
+    """A palm's 3×2 gaps (see `geometry`), and perhaps its 11×2 `landmarks`, in the upright photo's pixels."""
 
     gaps: Tensor
     confidence: float = 1.0
+    landmarks: Tensor | None = None
 
     @property
     def frame(self) -> Tensor:
-        return frame_of(self.gaps)
+        if self.landmarks is None:
+            return frame_of(self.gaps)
+        thumb_first = thumb_is_first(self.landmarks, self.gaps)
+        return steady_frame(in_order(self.landmarks, thumb_first), thumb_first)
 
 
 class Locator(ABC):

@@ -13,13 +13,6 @@ import numpy as np
 
 from palm_lightning.errors import FailedScan
 
-ADVICE = {
-    "dark": "the palm is too dark. Move to more light",
-    "overexposed": "the palm is overexposed. Turn off the flash, or move out of direct light",
-    "blurred": "the palm is blurred. Hold still, and let the camera focus",
-    "patterned": "a pattern covers the palm. Show bare skin in even light",
-    "shadowed": "a shadow's edge crosses the palm. Move to even light",
-}
 _SIDE, _MARGIN = 64, 16  # ROIs are judged at this size, which holds the wrinkles and little of the camera's noise
 _CYCLES, _BANDWIDTH = 11.7, 3.6  # of the line filters, in cycles across the ROI
 _DARKEST, _BLURRIEST, _MOST_REDUNDANT = 0.08, 0.2, 100
@@ -30,7 +23,7 @@ _MOST_DOUBT = 5
 class Quality:
     """
     Args:
-        flaw: The ROI's worst flaw, as a key of `ADVICE`.
+        flaw: The ROI's worst flaw, as a key of `REASONS`.
         doubt: By how many powers of ten that flaw may raise the false accept rate.
     """
 
@@ -43,7 +36,7 @@ class Quality:
 
     def failure(self) -> FailedScan:
         assert self.flaw
-        return FailedScan(ADVICE[self.flaw], self.flaw)
+        return FailedScan.because(self.flaw)
 
 
 def assess(roi: np.ndarray, strict: bool = True) -> Quality:
@@ -74,6 +67,25 @@ def assess(roi: np.ndarray, strict: bool = True) -> Quality:
     }
     flaw = max(shares, key=shares.__getitem__)
     return Quality(flaw, _MOST_DOUBT * float(shares[flaw])) if shares[flaw] > 0 else Quality()
+
+
+def failure_to_find(pixels: np.ndarray, reason: str) -> FailedScan:
+    """Why no open palm was found in H×W×C uint8 pixels. A flaw of the whole photo comes before the detector's `reason`.
+
+    In the dark or in a blur a detector misses a hand that is there, or takes a palm with no lines for the back of one.
+    """
+    side = 2 * _SIDE
+    rows, columns = (np.linspace(0, length - 1, 2 * side).round().astype(int) for length in pixels.shape[:2])
+    small = pixels[rows[:, None], columns].reshape(side, 2, side, 2, -1).mean((1, 3), dtype=np.float32) / 255
+    grey = small.mean(2)
+    if (brightest := np.percentile(grey, 98)) < 1.5 * _DARKEST:
+        return FailedScan.because("dark")
+    if np.percentile(small.max(2), 2) > 0.94 and np.median(grey) > 0.9:
+        return FailedScan.because("overexposed")
+    scales = [_blurred(grey, sigma)[4:-4, 4:-4] for sigma in (0.5, 1, 2, 4)]
+    fine, _, broad = (np.percentile(np.abs(finer - broader), 99.5) for finer, broader in pairwise(scales))
+    # A blank wall has no edges at all. A blurred photo has broad ones alone.
+    return FailedScan.because("blurred" if broad > 0.03 * brightest and fine < 0.25 * broad else reason)
 
 
 def _sharpness(light: np.ndarray) -> float:

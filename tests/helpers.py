@@ -15,6 +15,7 @@ from scipy.io import savemat
 
 from palm_lightning.data.synthetic.hands import render_hand
 from palm_lightning.data.synthetic.palms import render_palm
+from palm_lightning.landmarks import Labels
 
 ROOT = Path(__file__).parents[1]
 TINY = ROOT / "tests" / "tiny.yaml"
@@ -72,10 +73,16 @@ def palm_folders(root, people=6, shots=3):
 
 
 def hands(person, hand, count, closer_than=0):
-    """Photos that do show a hand, whose L exceeds `closer_than` pixels, with their gaps."""
-    photos = (render_hand(7, person, hand, shot) for shot in range(99))
-    shown = (photo for photo in photos if np.linalg.norm(photo[1][2] - photo[1][0]) / 2 > closer_than)
+    """Photos of an open palm, whose L exceeds `closer_than` pixels, with their gaps."""
+    photos = (render_hand(7, person, hand, shot, difficulty=0) for shot in range(99))
+    shown = (
+        (each.pixels, each.gaps) for each in photos if np.linalg.norm(each.gaps[2] - each.gaps[0]) / 2 > closer_than
+    )
     return [next(shown) for _ in range(count)]
+
+
+def gaps_alone(gaps):
+    return Labels(gaps, torch.full((len(gaps), 11, 2), torch.nan), torch.zeros(len(gaps), dtype=torch.long))
 
 
 def mpd_photos(root, people=10, shots=2):

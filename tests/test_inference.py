@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from helpers import hands, read_rows, save_image
+from helpers import REAL_DATA, hands, needs_real_data, read_rows, save_image
 from PIL import Image
 
 from palm_lightning import FailedScan, InputError, load
@@ -57,9 +57,16 @@ def test_whole_hands_are_cut_whatever_their_shape(cli, model, trained, tmp_path)
     np.testing.assert_allclose(load("starter").locate(pixels).frame, [found["a"], found["b"]], atol=0.01)
     assert (model.score([pixels, square], "out/rois/hand.png.png") > 0.97).all()
     with pytest.raises(FailedScan, match="no palm"):
-        model.embed(np.zeros((300, 400, 3), np.uint8))
+        model.embed(np.full((300, 400, 3), 128, np.uint8))
     with pytest.raises(InputError, match="not square"):
         load(trained, locator=None).embed(pixels)
+
+
+@needs_real_data
+def test_a_large_roi_is_never_cut_again(model, trained):
+    """The detector recognises some palms by their lines alone."""
+    rois = sorted((REAL_DATA / "xinhua").rglob("*.jpg"))[::20]
+    np.testing.assert_allclose(model.embed(rois), load(trained, locator=None).embed(rois), atol=1e-5)
 
 
 @pytest.mark.parametrize("bad", [[], np.full((9, 9), 200.0), np.zeros((2, 3, 9, 9), np.uint8), np.zeros(5), "no.jpg"])

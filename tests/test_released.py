@@ -8,10 +8,14 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from helpers import ROOT, read_rows
 from lightning.pytorch import Trainer
 
 from palm_lightning import PalmData, Verifier
+from palm_lightning.data.loader import Decoder
+from palm_lightning.data.sampler import Task
+from palm_lightning.data.shards import Shards
 from palm_lightning.deploy import PalmVerifier, Scan
 from palm_lightning.runs import Checkpoint
 
@@ -51,6 +55,13 @@ def test_a_checkpoint_opens_in_python(tmp_path):
     assert found["test/d_prime"] == pytest.approx(
         json.loads((tmp_path / "run/metrics.json").read_text())["d_prime"], abs=1e-3
     )
+
+
+def test_shards_of_photos_keep_their_landmarks():
+    shards = Shards(ROOT / "tests/released/format-2/hands")
+    batch = Decoder([shards])[Task(np.array([[0, 0], [0, 1]]))]
+    assert batch["pose"].tolist() == [0, 1] and batch["landmarks"].isfinite().all()
+    assert torch.equal(batch["landmarks"][0, 3:8:2], batch["gaps"][0]) and batch["gaps"][1].isnan().all()
 
 
 def test_a_bundle_matches_its_gallery():

@@ -13,8 +13,10 @@ from palm_lightning.cli.wandb_run import WandbRun
 from palm_lightning.data.shards.preparing import SourceChanged
 from palm_lightning.data.shards.summary import summarise, supported_far
 from palm_lightning.files import read_json
+from palm_lightning.locators.named import locator_named
 from palm_lightning.runs import Checkpoint
 from palm_lightning.training.callbacks import LastCheckpoint
+from palm_lightning.training.datamodule import PalmData
 
 
 def fit(cli: PalmCLI) -> None:
@@ -64,7 +66,7 @@ def _open_data(cli: PalmCLI, start: Checkpoint | None) -> None:
     data = cli.datamodule
     if start:
         data.source_digest = start.record["data"]["source_digest"]
-        if data.source is None or not Path(data.source).exists():
+        if data.source is None or not Path(data.source).exists() or _starter_changed(data, start):
             cli.use_own_shards(start)
     try:
         data.prepare_data()
@@ -75,6 +77,13 @@ def _open_data(cli: PalmCLI, start: Checkpoint | None) -> None:
         raise refusal(cli.run, [f"  data.source: the images or labels differ ({data.source or data.folder})"])
     data.setup("fit")
     cli.trainer.print(summarise(data.shards, data.split), flush=True)
+
+
+def _starter_changed(data: PalmData, start: Checkpoint) -> bool:
+    """An upgrade may bring another packaged detector, which would cut other ROIs than the run began with."""
+    cut_by = start.record["data"]["locator"]
+    packaged = data.locator in ("starter", "asm", "asm-grey", "asm:starter", "asm-grey:starter")
+    return bool(cut_by and packaged and locator_named(str(data.locator)).identity() != cut_by)
 
 
 def _test_chosen(cli: PalmCLI) -> None:

@@ -16,13 +16,24 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("photos", nargs="+", type=Path, metavar="PHOTO", help="photos, or folders of them")
     parser.add_argument("--out", type=Path, metavar="DIR", help="save ROIs and overlays here")
     parser.add_argument(
-        "--labels", type=Path, metavar="CSV", help="write the points as a labels.csv to correct and train on"
+        "--labels",
+        type=Path,
+        metavar="FILE",
+        help="write the points to correct and train on: a labels.csv, or COCO keypoints if the name ends in .json",
+    )
+    parser.add_argument(
+        "--label-studio",
+        action="store_true",
+        help="write that JSON as Label Studio's tasks, with its interface beside it",
     )
     add_boxes_option(parser)
     add_roi_options(parser)
     options = parser.parse_intermixed_args(arguments)
-    if options.labels and options.labels.exists():
-        parser.error(f"{options.labels} exists and may hold corrections; move it, or choose another name")
+    if options.label_studio and not (options.labels and options.labels.suffix.lower() == ".json"):
+        parser.error("--label-studio needs --labels with a name that ends in .json")
+    for file in filter(None, [options.labels, options.label_studio and options.labels.with_suffix(".xml")]):
+        if file.exists():
+            parser.error(f"{file} exists and may hold corrections; move it, or choose another name")
     if options.locator == "labels":
         parser.error("`labels` is for `prepare`, which reads a data set's labels")
     if options.labels:
@@ -30,8 +41,9 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
 
     from palm_lightning.geometry import Roi, require_accepted
     from palm_lightning.images import Photo
+    from palm_lightning.locators.label_files import write_labels
     from palm_lightning.locators.named import locator_named
-    from palm_lightning.locators.outputs import list_photos, save_pictures, write_labels
+    from palm_lightning.locators.outputs import list_photos, save_pictures
 
     roi, locator, samples = (
         Roi(**roi_options(options)),
@@ -42,17 +54,24 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     for path, sample in samples.items():
         try:
             photo = Photo.open(path)
+            sample.labelled_size = photo.size
             found = locator.locate(photo)
             require_accepted(found.frame, photo, roi)
             if options.out:
                 save_pictures(options.out, sample.name, photo, found, roi)
             a, b = ([round(value, 2) for value in point] for point in found.frame.tolist())
-            answer, sample.gaps = ({"a": a, "b": b, "confidence": round(found.confidence, 4)}, found.gaps.numpy())
-        except (FailedScan, InputError) as error:
-            answer = {"error": str(error)} | ({"reason": error.reason} if isinstance(error, FailedScan) else {})
-            unreadable += [error] * isinstance(error, InputError)
+            answer: dict[str, object] = {"a": a, "b": b, "confidence": round(found.confidence, 4)}
+            sample.gaps, sample.landmarks = (
+                found.gaps.numpy(),
+                None if found.landmarks is None else found.landmarks.numpy(),
+            )
+        except FailedScan as error:
+            answer = {**error.answer()}
+        except InputError as error:
+            answer = {"error": str(error)}
+            unreadable.append(error)
         print(json.dumps({"path": str(path), **answer}), flush=True)
     if options.labels:
-        write_labels(options.labels, samples)
+        write_labels(options.labels, samples, options.label_studio)
     if len(unreadable) == len(samples):
         raise unreadable[0]

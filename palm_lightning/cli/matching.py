@@ -39,6 +39,6 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
             )
             answer, status = asdict(decision), 0 if decision.match else NO_MATCH
     except FailedScan as error:
-        answer, status = {"error": f"Scan failed, try again: {error}.", "reason": error.reason}, FAILED_SCAN
+        answer, status = error.answer() | {"error": f"Scan failed, try again: {error}."}, FAILED_SCAN
     print(json.dumps(answer | {"warning": palms.bundle.warning}))
     raise SystemExit(status)

@@ -68,6 +68,9 @@ class Decoder(Dataset):
             batch["size"] = torch.from_numpy(sizes).float()
             factor = torch.from_numpy(sizes / entries["size"]).float()
             batch["gaps"] = rescale(torch.from_numpy(entries["gaps"].copy()), factor[:, None])
+            more = np.array([self.sets[number].landmarks[row] for number, row in task.items])
+            batch["landmarks"] = rescale(torch.from_numpy(more["points"].copy()), factor[:, None])
+            batch["pose"] = torch.from_numpy(more["pose"].astype(np.int64))
         if task.draws:
             seed, start = task.draws
             bits = np.random.PCG64(seed).advance(start * DRAWS_PER_SAMPLE)

@@ -15,6 +15,16 @@ from palm_lightning.images import SUFFIXES
 _LITTER = ("thumbs.db", "desktop.ini")
 
 
+@dataclass(frozen=True)
+class Rendered:
+    """A generated image, with the labels that a `Sample` has of a file."""
+
+    pixels: np.ndarray
+    gaps: np.ndarray | None = None
+    landmarks: np.ndarray | None = None
+    pose: str = "open"
+
+
 @dataclass
 class Sample:
     """One image. A palm is a subject and a side; empty text means unknown."""
@@ -24,10 +34,12 @@ class Sample:
     side: str = ""
     session: str = ""
     device: str = ""
-    gaps: np.ndarray | None = None  # see `geometry`; NaN marks a photo known to hold no hand
+    gaps: np.ndarray | None = None  # see `geometry`; NaN marks a photo known to hold no open palm
     problem: str = ""  # why the sample can't be used
-    #: Set for generated samples, which have no file: returns that ROI's pixels, or a whole hand's with its gaps.
-    render: Callable[[Roi], tuple[np.ndarray, np.ndarray | None]] | None = None
+    render: Callable[[Roi], Rendered] | None = None  # set for generated samples, which have no file
+    landmarks: np.ndarray | None = None  # see `landmarks`; NaN marks one that is unknown
+    pose: str = "open"  # one of `landmarks.POSES`
+    labelled_size: tuple[int, int] | None = None  # the width and height that the labels are meant for
 
 
 @dataclass

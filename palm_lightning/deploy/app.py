@@ -58,7 +58,7 @@ def create_app(palms: PalmVerifier, token: str | None = None, host: str = "127.0
 
     @app.exception_handler(FailedScan)
     def failed(_: Request, error: FailedScan) -> JSONResponse:
-        return answer(422, error=str(error), reason=error.reason)
+        return answer(422, **error.answer())
 
     @app.exception_handler(RequestValidationError)
     def malformed(_: Request, error: RequestValidationError) -> JSONResponse:

@@ -12,17 +12,17 @@ from palm_lightning.errors import FailedScan, InputError
 from palm_lightning.files import check_format, read_json
 from palm_lightning.images import Photo, Picture
 from palm_lightning.matchers.correspondence_layout import KERNEL
-from palm_lightning.quality import Quality, assess
+from palm_lightning.quality import Quality, assess, failure_to_find
+from palm_lightning.reasons import STATUSES
 
 FORMAT = 1
 MANIFEST = "bundle.json"
 TEMPLATES_PER_PALM = 3
 WORKING_SIDE = 1280  # larger photos are reduced while they are decoded
 _FEW_PAIRS, _BLOCK = 12, (4, 64)
-FAILURES = {
-    1: ("no palm with three finger gaps was found", "no_hand"),
-    2: ("too much of the palm is outside the photo", "cut_off"),
-}
+# Of an ROI's side in the photo. With fewer than the first, it can prove nothing. With fewer than the second, the
+# cure for a blur is to come closer.
+_LEAST_PIXELS, _FEW_PIXELS = 40, 80
 
 
 @dataclass(frozen=True)
@@ -107,8 +107,14 @@ class Bundle:
     def scan(self, photo: Picture) -> Scan:
         """Raises `FailedScan` where the photo shows no palm, or one of too poor a quality."""
         pixels, _ = _pixels(photo)
-        (rois,) = self.run("crop", pixels=pixels, frame=self._locate(pixels)[0])
-        if (quality := assess(rois[0], self.checks_strictly)).refused:
+        frame, corners, _ = self._locate(pixels)
+        (rois,) = self.run("crop", pixels=pixels, frame=frame)
+        quality, side = assess(rois[0], self.checks_strictly), np.linalg.norm(corners[1] - corners[0])
+        if side < _LEAST_PIXELS:
+            quality = Quality("too_far", np.inf)
+        elif side < _FEW_PIXELS and quality.flaw in ("blurred", "patterned"):  # its own pixels make a pattern
+            quality = Quality("too_far", quality.doubt)
+        if quality.refused:
             raise quality.failure()
         templates, embeddings = self.run("encode", rois=rois)
         return Scan(templates, embeddings, quality)
@@ -134,8 +140,10 @@ class Bundle:
 
     def _locate(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         frame, corners, confidence, status = self.run("locate", pixels=pixels)
-        if status.item():
-            raise FailedScan(*FAILURES[status.item()])
+        if (reason := STATUSES[status.item()]) in ("no_hand", "back_of_hand", "not_open"):
+            raise failure_to_find(pixels, reason)
+        if reason != "found":
+            raise FailedScan.because(reason)
         return frame, corners, confidence.item()
 
 

@@ -60,7 +60,7 @@ class AsmLocator(Locator):
         )
         points, strengths = zip(*(_search(score, box) for box in boxes))
         if min(strengths) < 0.01:
-            raise FailedScan("one of the boxes holds no valley between two fingers")
+            raise FailedScan("one of the boxes holds no valley between two fingers", "no_gaps")
         in_view = torch.tensor([[point.real, point.imag] for point in points])
         gaps = apply(transform, (in_view + 0.5) * 2 / VIEW.size - 1)
         return Located(gaps, min(rough.confidence, float(np.mean(strengths))))

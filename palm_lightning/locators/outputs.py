@@ -1,4 +1,4 @@
-"""The files around `locate`: which photos it is given, and the pictures and labels it writes."""
+"""The files around `locate`: which photos it is given, and the pictures that it writes."""
 
 import os
 from pathlib import Path
@@ -6,14 +6,13 @@ from pathlib import Path
 import torch
 from PIL import Image, ImageDraw
 
-from palm_lightning.data.readers.own import LABEL_COLUMNS, FolderReader
+from palm_lightning.data.readers.own import FolderReader
 from palm_lightning.data.samples import Sample
 from palm_lightning.errors import InputError
 from palm_lightning.files import replacing
 from palm_lightning.geometry import Roi, cut_roi, rescale
 from palm_lightning.images import Photo, encode
 from palm_lightning.interfaces import Located
-from palm_lightning.tables import write_table
 
 _OVERLAY_SIDE = 1024
 
@@ -42,27 +41,20 @@ def save_pictures(folder: Path, name: str, photo: Photo, found: Located, roi: Ro
         partial.write_bytes(content)
 
     overlay = Image.fromarray(photo.within(_OVERLAY_SIDE).squeeze()).convert("RGB")
-    gaps, frame, corners = (
+    marks, frame, corners = (
         [tuple(point) for point in rescale(points, torch.tensor(overlay.size) / torch.tensor(photo.size)).tolist()]
-        for points in (found.gaps, found.frame, roi.corners(found.frame))
+        for points in (
+            found.gaps if found.landmarks is None else found.landmarks,
+            found.frame,
+            roi.corners(found.frame),
+        )
     )
     draw = ImageDraw.Draw(overlay)
     draw.polygon(corners, outline="red", width=2)
     draw.line(frame, fill="yellow", width=2)
-    for point in gaps:
+    for point in marks:
         draw.circle(point, 4, fill="lime")
     for point, letter in zip(frame, "AB"):
         draw.text(point, letter, fill="yellow", font_size=18, anchor="md", stroke_width=1, stroke_fill="black")
     with replacing(folder / "overlays" / f"{name}.jpg") as partial:
         overlay.save(partial, quality=90)
-
-
-def write_labels(path: Path, samples: dict[Path, Sample]) -> None:
-    """Failed scans get empty points to fill in. P2 is the index finger's gap if the side is known."""
-    rows = []
-    for photo, sample in samples.items():
-        gaps = [] if sample.gaps is None else sample.gaps[:: -1 if sample.side == "right" else 1].ravel().tolist()
-        name = Path(os.path.relpath(photo.parent.resolve() / photo.name, path.resolve().parent)).as_posix()
-        points = [round(value, 1) for value in gaps] or [""] * 6
-        rows.append([name, sample.subject, sample.side, sample.session, "", "", *points])
-    write_table(path, LABEL_COLUMNS, rows)

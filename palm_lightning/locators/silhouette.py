@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from scipy.ndimage import map_coordinates, maximum_filter1d, minimum_filter1d
 
-from palm_lightning.errors import FailedScan
 from palm_lightning.geometry import rescale
 from palm_lightning.images import Photo
 from palm_lightning.interfaces import Located, Locator
+from palm_lightning.quality import failure_to_find
 
 WORKING_SIDE = 640
 _FAINTEST_SEAM = 0.12  # relative contrast
@@ -25,7 +25,7 @@ class SilhouetteLocator(Locator):
         brightness = np.log(cv2.GaussianBlur(pixels.mean(2), (0, 0), 0.7) + 10)
         misfit, gaps = min((_three_gaps(mask, brightness) for mask in _masks(pixels)), key=lambda fit: fit[0])
         if misfit > 1:
-            raise FailedScan("three gaps between the fingers can't be seen against the background")
+            raise failure_to_find(photo.within(256), "no_gaps")
         return Located(rescale(gaps, torch.tensor(photo.size) / torch.tensor(pixels.shape[1::-1])))
 
 

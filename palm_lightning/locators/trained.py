@@ -7,11 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from palm_lightning.data.shards.encoding import PHOTO_SIDE
-from palm_lightning.errors import FailedScan
-from palm_lightning.geometry import CLOSE_UP, apply, frame_of, rescale, sample, unit_length
+from palm_lightning.geometry import apply, frame_of, rescale, sample, unit_length
 from palm_lightning.images import Photo
 from palm_lightning.interfaces import Located, Locator
+from palm_lightning.landmarks import Hands, in_order
 from palm_lightning.networks import DetectorNetwork
+from palm_lightning.quality import failure_to_find
+from palm_lightning.reasons import STATUSES
 from palm_lightning.runs import Checkpoint
 from palm_lightning.specs import build
 
@@ -20,7 +22,7 @@ PROPOSAL = 0.5  # hands this sure at the first look compete by size
 
 
 class HandFinder(nn.Module):
-    """From N×H×W×C uint8 photos to the gaps and the confidence of each one's largest hand."""
+    """From N×H×W×C uint8 photos to each one's largest hand."""
 
     def __init__(self, network: DetectorNetwork) -> None:
         super().__init__()
@@ -35,27 +37,41 @@ class HandFinder(nn.Module):
         transform = transform.expand(pixels.shape[0], 2, 3)
         return self.network.fit_input(sample(pixels, transform, self.network.size, OVERSAMPLE)), transform
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, pixels: Tensor) -> Hands:
         network = self.network
         views, transform = self.whole_view(pixels)
-        gaps, confidence = self._hands(views, CANDIDATES)
-        sure = confidence >= PROPOSAL
-        largest = torch.where(sure, 1 + unit_length(frame_of(gaps)), confidence).argmax(1, keepdim=True)
-        gaps = apply(transform, gaps.gather(1, largest[..., None, None].expand(-1, -1, 3, 2))[:, 0])
-        confidence = confidence.gather(1, largest)[:, 0]
-        for _ in range(network.second_looks):
-            # The first look only proposes. Close up, a hand becomes surer and a look-alike falls apart.
-            transform = CLOSE_UP.transform(frame_of(gaps))
-            found, closer = self._hands(network.fit_input(sample(pixels, transform, network.size, OVERSAMPLE)), 1)
-            found = apply(transform, found[:, 0])
-            agrees = (found - gaps).norm(dim=-1).amax(-1) < 0.6 * unit_length(frame_of(gaps))
-            gaps, confidence = found, closer[:, 0] * (agrees & (confidence >= PROPOSAL / 2))
-        return gaps, confidence
+        hands = self._hands(views, transform, CANDIDATES)
+        rank = torch.where(hands.confidence >= PROPOSAL, 1 + unit_length(frame_of(hands.gaps)), hands.confidence)
+        hand = _one(hands, rank.argmax(1))
+        if not network.second_looks:
+            return hand
+        # The first look only proposes. Close up, a hand becomes surer and a look-alike falls apart.
+        first = hand
+        for _ in range(network.second_looks - 1):  # these only frame the last, so fewer pixels do
+            hand = self._look_closer(pixels, hand, max(32, network.size - 32), 1)
+        closer = self._look_closer(pixels, hand, network.size, OVERSAMPLE)
+        moved = (closer.gaps - hand.gaps).norm(dim=-1).amax(-1) / unit_length(frame_of(hand.gaps)).clamp(min=1e-3)
+        return closer._replace(confidence=network.confirmed(first, closer, moved))
 
-    def _hands(self, views: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """With the gaps in the square from −1 to 1."""
-        gaps, confidence = self.network.hands(self.network(views), count)
-        return (gaps + 0.5) * (2 / self.network.size) - 1, confidence
+    def _look_closer(self, pixels: Tensor, hand: Hands, size: int, oversample: int) -> Hands:
+        transform = self.network.close_up.transform(frame_of(hand.gaps))
+        views = self.network.fit_input(sample(pixels, transform, size, oversample), size)
+        return _one(self._hands(views, transform, 1), torch.zeros_like(hand.confidence).long())
+
+    def status(self, hands: Hands) -> Tensor:
+        """0 for an open palm that the network is sure of, or a position in `STATUSES`."""
+        by_pose = (hands.pose == 1) * STATUSES.index("back_of_hand") + (hands.pose == 2) * STATUSES.index("not_open")
+        return torch.where(hands.confidence >= self.network.threshold, by_pose, STATUSES.index("no_hand")).int()
+
+    def _hands(self, views: Tensor, transform: Tensor, count: int) -> Hands:
+        """In the photos' pixels."""
+        hands = self.network.hands(self.network(views), count)
+        return hands._replace(points=apply(transform[:, None], (hands.points + 0.5) * (2 / views.shape[-1]) - 1))
+
+
+def _one(hands: Hands, chosen: Tensor) -> Hands:
+    each = torch.arange(len(chosen), device=chosen.device)
+    return Hands._make(None if values is None else values[each, chosen] for values in hands)
 
 
 class DetectorLocator(Locator):
@@ -73,10 +89,11 @@ class DetectorLocator(Locator):
         return f"detector {self.digest}"
 
     def locate(self, photo: Photo) -> Located:
-        pixels = torch.from_numpy(photo.within(PHOTO_SIDE))
-        height, width = pixels.shape[:2]
+        pixels = photo.within(PHOTO_SIDE)
         with torch.no_grad():
-            gaps, confidence = self.finder(pixels[None])
-        if not confidence >= self.finder.network.threshold:
-            raise FailedScan("no palm with three finger gaps was found")
-        return Located(rescale(gaps[0], torch.tensor(photo.size) / torch.tensor([width, height])), float(confidence))
+            hand = self.finder(torch.from_numpy(pixels)[None])
+        if status := int(self.finder.status(hand)):
+            raise failure_to_find(pixels, STATUSES[status])
+        hand = hand._replace(points=rescale(hand.points, torch.tensor(photo.size) / torch.tensor(pixels.shape[1::-1])))
+        landmarks = None if hand.traits is None else in_order(hand.points, hand.traits[:, 2] > 0)[0]
+        return Located(hand.gaps[0], float(hand.confidence), landmarks)

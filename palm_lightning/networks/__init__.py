@@ -5,6 +5,7 @@ from palm_lightning.networks.descriptors import DescriptorNet, Descriptors
 from palm_lightning.networks.iresnet import IR50
 from palm_lightning.networks.keypoints import KeypointNet
 from palm_lightning.networks.mobilefacenet import MobileFaceNet
+from palm_lightning.networks.palm_net import PalmNet
 from palm_lightning.networks.patches import PatchNet
 from palm_lightning.networks.ssd import Ssd
 from palm_lightning.networks.timm_backbone import TimmBackbone
@@ -19,6 +20,7 @@ __all__ = [
     "DetectorNetwork",
     "KeypointNet",
     "MobileFaceNet",
+    "PalmNet",
     "PatchNet",
     "PlainBackbone",
     "Ssd",

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from palm_lightning.geometry import frame_from_boxes, gaps_around, overlap
+from palm_lightning.geometry import Roi, frame_from_boxes, gaps_around, overlap
+from palm_lightning.landmarks import Hands, Labels
 from palm_lightning.networks.layers import channels_last, like_weights
 from palm_lightning.specs import Described
 from palm_lightning.transforms.colour import grey
@@ -33,9 +34,9 @@ class Network(Described, nn.Module, ABC):
         self.has_weights = True
         super()._load_from_state_dict(*args, **kwargs)
 
-    def fit_input(self, images: Tensor) -> Tensor:
+    def fit_input(self, images: Tensor, size: int | None = None) -> Tensor:
         """Grey or RGB squares of any size, as this network takes them."""
-        images = resize(grey(images) if self.channels == 1 else images, self.size)
+        images = resize(grey(images) if self.channels == 1 else images, size or self.size)
         return channels_last(like_weights(images.expand(-1, self.channels, -1, -1), self))
 
 
@@ -70,16 +71,22 @@ class DetectorNetwork(Network):
 
     #: How often the hand is looked at again, upright and close up, after it is found.
     second_looks = 0
+    #: What such a look shows.
+    close_up = Roi(offset=0.6, side=5.0)
     #: The confidence below which a scan fails.
     threshold = 0.5
 
     @abstractmethod
-    def loss(self, outputs: Any, gaps: Tensor) -> Tensor:
-        """`gaps` is N×3×2 in the input's pixels, and NaN for an image with no hand."""
+    def loss(self, outputs: Any, labels: Labels) -> Tensor:
+        """The labels are in the input's pixels."""
 
     @abstractmethod
-    def hands(self, outputs: Any, count: int) -> tuple[Tensor, Tensor]:
-        """N×K×3×2 gaps and N×K confidences of at most `count` hands, the most confident first."""
+    def hands(self, outputs: Any, count: int) -> Hands:
+        """At most `count` hands of each image, the most confident first."""
+
+    def confirmed(self, first: Hands, last: Hands, moved: Tensor) -> Tensor:
+        """The confidence after all looks, of which the last `moved` a gap by this many L."""
+        return last.confidence * ((moved < 0.6) & (first.confidence >= 0.25))
 
 
 class BoxNetwork(DetectorNetwork):
@@ -105,6 +112,6 @@ class BoxNetwork(DetectorNetwork):
             kept = 1 - (hides * kept[:, :, None]).amax(1)
         return {"boxes": boxes, "scores": scores * kept, "labels": labels}
 
-    def hands(self, outputs: Any, count: int) -> tuple[Tensor, Tensor]:
+    def hands(self, outputs: Any, count: int) -> Hands:
         frames, confidences = frame_from_boxes(**self.boxes(outputs), threshold=self.threshold)
-        return gaps_around(frames)[:, None], confidences[:, None]
+        return Hands(gaps_around(frames)[:, None], confidences[:, None])

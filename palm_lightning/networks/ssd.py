@@ -12,6 +12,7 @@ from torchvision.models.feature_extraction import create_feature_extractor
 from torchvision.ops import box_iou
 
 from palm_lightning.geometry import boxes_of
+from palm_lightning.landmarks import Labels
 from palm_lightning.networks.base import BoxNetwork
 from palm_lightning.networks.layers import TimmTrunk, conv_bn, download, dry_run, full_width
 
@@ -75,13 +76,14 @@ class Ssd(BoxNetwork):
         outputs = self.ssd.head(list(self.ssd.backbone((images - 0.45) / 0.225).values()))
         return {name: full_width(output) for name, output in outputs.items()}
 
-    def loss(self, outputs: dict[str, Tensor], gaps: Tensor) -> Tensor:
-        labels = torch.tensor([1, 1, 2], device=gaps.device)  # torchvision keeps 0 for the background
+    def loss(self, outputs: dict[str, Tensor], labels: Labels) -> Tensor:
+        gaps = labels.gaps
+        classes = torch.tensor([1, 1, 2], device=gaps.device)  # torchvision keeps 0 for the background
         boxes, present = boxes_of(gaps).nan_to_num(), gaps[:, 0, 0].isfinite().tolist()
         overlaps = box_iou(boxes.flatten(0, 1), self.anchors).unflatten(0, (-1, 3))
         nothing = torch.full_like(self.anchors[:, 0], -1, dtype=torch.long)
         matches = [self.ssd.proposal_matcher(overlap) if hand else nothing for overlap, hand in zip(overlaps, present)]
-        targets = [{"boxes": true, "labels": labels} for true in boxes]
+        targets = [{"boxes": true, "labels": classes} for true in boxes]
         losses = self.ssd.compute_loss(targets, outputs, [self.anchors] * len(gaps), matches)
         return losses["bbox_regression"] + losses["classification"]
 

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torchvision.ops import box_convert
 
 from palm_lightning.geometry import boxes_of, overlap
+from palm_lightning.landmarks import Labels
 from palm_lightning.networks.base import BoxNetwork
 from palm_lightning.networks.layers import conv_bn, full_width
 
@@ -68,7 +69,8 @@ class TinyYolo(BoxNetwork):
         sizes = self.priors[:, 2:4] * raw[..., 2:4].clamp(max=6).exp()
         return box_convert(torch.cat([centres, sizes], dim=-1), "cxcywh", "xyxy")
 
-    def loss(self, outputs: list[Tensor], gaps: Tensor) -> Tensor:
+    def loss(self, outputs: list[Tensor], labels: Labels) -> Tensor:
+        gaps = labels.gaps
         raw, true = outputs[0], boxes_of(gaps).nan_to_num(-1)
         centres, sizes = (true[..., :2] + true[..., 2:]) / 2, (true[..., 2:] - true[..., :2]).clamp(min=1)
         # A box belongs to the anchor of the most similar shape, in the cell that holds its centre.

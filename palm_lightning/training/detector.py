@@ -12,8 +12,10 @@ from palm_lightning.errors import InputError
 from palm_lightning.evaluation.metrics.locating import CLASSES, DELTA, average_precision, frame_metrics, miss_rate_curve
 from palm_lightning.evaluation.reports.plots import miss_rate_plot
 from palm_lightning.geometry import boxes_of, frame_of, rescale
+from palm_lightning.landmarks import Hands, Labels
 from palm_lightning.locators.trained import HandFinder
 from palm_lightning.networks import BoxNetwork, DetectorNetwork
+from palm_lightning.runs import Checkpoint
 from palm_lightning.specs import build
 from palm_lightning.training.distributed import gather_objects
 from palm_lightning.training.measurement import Measurement, criterion
@@ -24,7 +26,7 @@ from palm_lightning.transforms import Draws, Views
 class Detector(PalmModule):
     """Learns to find the palm. It logs `train/loss`, `val/median_error` and `val/failed_scans`, among others.
 
-    >>> model = Detector(KeypointNet(), init_from="starter")
+    >>> model = Detector(PalmNet(), init_from="starter")
     >>> Trainer(max_epochs=40).fit(model, datamodule=PalmData("csv", "photos"))
 
     Args:
@@ -46,22 +48,34 @@ class Detector(PalmModule):
     def network(self) -> DetectorNetwork:
         return self.finder.network
 
-    def batch_loss(self, batch: Batch, draws: Draws, run_network: Callable[[Tensor], Any]) -> Tensor:
-        views, gaps = self.views(batch["images"], batch["size"], batch["gaps"], self.network.size, draws)
-        return self.network.loss(run_network(self.network.fit_input(self.augment(views, draws))), gaps)
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """A `PalmNet` and a `KeypointNet` start each other. They differ only in the layers that are named `palm_…`."""
+        own, stored = (
+            {key: value for key, value in state.items() if key.startswith("finder.network.palm_")}
+            for state in (self.state_dict(), checkpoint.state)
+        )
+        if not (own and stored):
+            checkpoint.state = {key: value for key, value in checkpoint.state.items() if key not in stored} | own
+        super().restore(checkpoint)
 
-    def forward(self, photos: Tensor) -> tuple[Tensor, Tensor]:
-        """The gaps and the confidence of the largest hand in each of N×C×H×W uint8 photos."""
+    def batch_loss(self, batch: Batch, draws: Draws, run_network: Callable[[Tensor], Any]) -> Tensor:
+        network, labels = self.network, Labels(batch["gaps"], batch["landmarks"], batch["pose"])
+        views, labels = self.views(batch["images"], batch["size"], labels, network.size, network.close_up, draws)
+        return network.loss(run_network(network.fit_input(self.augment(views, draws))), labels)
+
+    def forward(self, photos: Tensor) -> Hands:
+        """The largest hand in each of N×C×H×W uint8 photos. Its confidence is 0 unless it shows an open palm."""
         with self.full_precision():
-            return self.finder(photos.permute(0, 2, 3, 1))
+            hands = self.finder(photos.permute(0, 2, 3, 1))
+        return hands._replace(confidence=hands.confidence * (hands.pose == 0))
 
     def on_validation_epoch_start(self) -> None:
         self.photos = []
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        (gaps, confidence), network, true = self(batch["images"]), self.network, batch["gaps"].cpu()
-        found = frame_of(gaps)
-        accepted = (confidence >= network.threshold) & self.data.shards.roi.accepts(found, batch["size"])
+        hands, network, true = self(batch["images"]), self.network, batch["gaps"].cpu()
+        found = frame_of(hands.gaps)  # as the labels' is, which no tilt was taken out of
+        accepted = (hands.confidence >= network.threshold) & self.data.shards.roi.accepts(hands.frame, batch["size"])
         columns = zip(batch["row"].tolist(), found.cpu(), accepted.cpu(), frame_of(true))
         photos = [dict(zip(("row", "found", "accepted", "true"), values)) for values in columns]
         if isinstance(network, BoxNetwork):
@@ -77,7 +91,8 @@ class Detector(PalmModule):
     on_test_epoch_start, test_step = on_validation_epoch_start, validation_step
 
     def predict_step(self, batch: Batch, batch_idx: int) -> Batch:
-        return {"row": batch["row"], **dict(zip(("gaps", "confidence"), self(batch["images"])))}
+        hands = self(batch["images"])
+        return {"row": batch["row"], "gaps": hands.gaps, "frame": hands.frame, "confidence": hands.confidence}
 
     def measure(self, final: bool) -> Measurement:
         everyone = (photo for rank in gather_objects(self.photos) for photo in rank if photo["row"] >= 0)

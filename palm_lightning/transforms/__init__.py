@@ -5,7 +5,7 @@ differs.
 """
 
 from palm_lightning.transforms.camera import Bend, Defocus, Shading
-from palm_lightning.transforms.colour import ColorJitter, GaussianNoise, RandomGrayscale
+from palm_lightning.transforms.colour import ColorJitter, ColourCast, GaussianNoise, RandomGrayscale
 from palm_lightning.transforms.crops import RandomAffine, RandomCrop, RandomHorizontalFlip, RandomResizedCrop, Resize
 from palm_lightning.transforms.draws import Augmentation, Draws
 from palm_lightning.transforms.views import Views
@@ -14,6 +14,7 @@ __all__ = [
     "Augmentation",
     "Bend",
     "ColorJitter",
+    "ColourCast",
     "Defocus",
     "Draws",
     "GaussianNoise",

@@ -63,6 +63,29 @@ class ColorJitter(Augmentation):
         return jitter(images, torch.stack([*factors, draws.around(self.hue)], dim=1), order)
 
 
+class ColourCast(Augmentation):
+    """Another camera's colours, at a fifth of `ColorJitter`'s cost. Each value is a reach in the logarithm.
+
+    Args:
+        exposure: The gain of all channels.
+        balance: The gain of each one.
+        saturation: The distance from grey.
+        gamma: The tone curve's power.
+    """
+
+    def __init__(
+        self, exposure: float = 0.4, balance: float = 0.12, saturation: float = 0.5, gamma: float = 0.3
+    ) -> None:
+        super().__init__()
+        self.exposure, self.balance, self.saturation, self.gamma = exposure, balance, saturation, gamma
+
+    def forward(self, images: Tensor, draws: Draws) -> Tensor:
+        gains = draws.around(self.exposure, 1, 1, 1) + draws.around(self.balance, 3, 1, 1)[:, : images.shape[1]]
+        images = torch.lerp(grey(images), images, draws.around(self.saturation, 1, 1, 1).exp())
+        curved = torch.addcmul(gains, images.clamp_(min=1e-4).log_(), draws.around(self.gamma, 1, 1, 1).exp())
+        return curved.exp_().clamp_(max=1)
+
+
 class RandomGrayscale(Augmentation):
     def __init__(self, p: float = 0.1) -> None:
         super().__init__()

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 import torchvision.transforms.v2.functional as reference
+from helpers import gaps_alone
 from scipy.stats import ks_2samp
 from torchvision.transforms import InterpolationMode, RandomResizedCrop
 
 from palm_lightning import transforms as augment
-from palm_lightning.geometry import Roi, frame_of
-from palm_lightning.transforms import Draws, camera, colour, crops
+from palm_lightning.geometry import Roi, frame_of, warp
+from palm_lightning.transforms import ColourCast, Draws, camera, colour, crops
 from palm_lightning.transforms.views import Views
 
 
@@ -122,11 +123,19 @@ def test_each_sample_has_its_own_parameters_whatever_its_batch(operation):
     assert_each(together[5:], operation(images[5:], Draws(pool[5:])))
 
 
-def test_views_move_the_points_with_the_pixels_through_the_full_circle():
+@pytest.mark.parametrize("viewing", [Views((0.1, 0.15), close_up=0.3), Views((0.1, 0.15), close_up=0.3, widest=1.5)])
+def test_views_move_the_points_with_the_pixels_through_the_full_circle(viewing):
     gaps = torch.tensor([[40.0, 33], [60, 27], [80, 33]]).expand(64, -1, -1)
     images = torch.zeros(64, 3, 128, 128, dtype=torch.uint8)
     images[:, 0, 26:29, 59:62] = images[:, 1, 64:67, 59:62] = 255  # the middle gap and the ROI's centre
-    views, moved = Views((0.1, 0.15), close_up=0.3)(images, torch.full((64, 2), 128.0), gaps, 160, draws(64))
+    labels = gaps_alone(gaps)
+    labels.landmarks[:, 3:8:2] = gaps
+    views, labels = viewing(images, torch.full((64, 2), 128.0), labels, 160, Roi(0.6, 5), draws(64))
+    moved = labels.gaps
+    # A mirror reverses the gaps. The landmarks keep their names.
+    mirrored = (labels.landmarks[:, 3] != moved[:, 0]).any(1)
+    assert 16 < mirrored.sum() < 48
+    assert torch.equal(labels.landmarks[:, 3:8:2], torch.where(mirrored[:, None, None], moved.flip(1), moved))
     steps = torch.arange(160.0)
     spots = (
         torch.stack([(views.sum(2) * steps).sum(2), (views.sum(3) * steps).sum(2)], -1) / views.sum((2, 3))[..., None]
@@ -138,11 +147,38 @@ def test_views_move_the_points_with_the_pixels_through_the_full_circle():
     assert len({tuple(signs) for signs in (moved[:, 2] > moved[:, 0]).tolist()}) == 4
 
 
+def test_a_cut_view_loses_the_fingers_and_keeps_the_palms_centre():
+    white, gaps = (
+        torch.full((64, 3, 256, 256), 255, dtype=torch.uint8),
+        torch.tensor([[108.0, 103], [128, 97], [148, 103]]),
+    )
+    batch = white, torch.full((64, 2), 256.0), gaps_alone(gaps.expand(64, -1, -1)), 96, Roi(0.6, 5), draws(64)
+    views, labels = Views(close_up=1, cut=1)(*batch)
+    palm, fingers = (
+        Roi(offset, side, 16).transform(frame_of(labels.gaps)) for offset, side in ((1.5, 1.5), (-1.2, 0.3))
+    )
+    assert warp(views, palm, 16).min() > 0.99
+    assert 0.4 < (warp(views, fingers, 16).mean((1, 2, 3)) < 0.5).float().mean() < 0.9
+
+
+def test_a_colour_cast_with_no_reach_changes_nothing_and_one_in_exposure_is_a_gain():
+    images = 0.1 + torch.rand(6, 3, 8, 8) / 3
+    torch.testing.assert_close(ColourCast(0, 0, 0, 0)(images, draws(6)), images)
+    gains = (ColourCast(0.5, 0, 0, 0)(images, draws(6)) / images).flatten(1)
+    assert gains.std(1).max() < 1e-4 < gains[:, 0].std() and gains.log().abs().max() <= 0.5
+
+
 def test_clutter_replaces_a_plain_background_and_spares_the_skin():
     images = torch.full((4, 3, 96, 96), 250, dtype=torch.uint8)
     images[:, :, 20:76, 20:76] = torch.tensor([220, 170, 150])[:, None, None]
     batch, pool = (
-        (images, torch.full((4, 2), 96.0), torch.tensor([[[33.0, 40], [48, 36], [63, 40]]] * 4), 64),
+        (
+            images,
+            torch.full((4, 2), 96.0),
+            gaps_alone(torch.tensor([[[33.0, 40], [48, 36], [63, 40]]] * 4)),
+            64,
+            Roi(0.6, 5),
+        ),
         torch.rand(4, 512),
     )
     pool[:] = pool[:, :1]  # the same draws for the geometry, however many the clutter takes

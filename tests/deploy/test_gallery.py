@@ -81,7 +81,7 @@ def test_a_bundle_from_before_the_check_refuses_poor_photos_too(cli, own_bundle,
     del manifest["discounts_poor_skin"]
     (own_bundle / "bundle.json").write_text(json.dumps(manifest))
     blurred = save_image(
-        tmp_path / "blurred.png", np.array(Image.open(people["ana"][3]).filter(ImageFilter.GaussianBlur(4)))
+        tmp_path / "blurred.png", np.array(Image.open(people["ana"][1]).filter(ImageFilter.GaussianBlur(4)))
     )
     stored = ["--bundle", own_bundle, "--gallery=gallery.db"]
     assert json.loads(cli("enroll", "ana", blurred, *stored, status=3))["reason"] == "blurred"

@@ -5,17 +5,21 @@ import numpy as np
 import pytest
 import skimage.data
 import torch
-from helpers import REAL_DATA, hands, needs_real_data, read_rows, save_image
+from compare_locators import cases, located
+from helpers import REAL_DATA, TINY, hands, needs_real_data, read_rows, save_image
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from palm_lightning import load
-from palm_lightning.data.readers import CsvReader
+from palm_lightning import Detector, load
+from palm_lightning.data.readers import CsvReader, FolderReader
 from palm_lightning.data.shards import Shards
+from palm_lightning.data.synthetic.hands import render_hand
 from palm_lightning.errors import FailedScan
 from palm_lightning.geometry import frame_error, frame_of, rescale, unit_length
 from palm_lightning.images import Photo, encode
 from palm_lightning.locators.named import locator_named
+from palm_lightning.locators.trained import DetectorLocator
+from palm_lightning.networks import KeypointNet
 from palm_lightning.runs import STARTER, Checkpoint
 
 
@@ -41,8 +45,62 @@ def test_the_starter_is_small_and_saw_only_generated_hands():
 @needs_real_data
 def test_the_starter_finds_real_hands(starter):
     folder = REAL_DATA / "hands/ntust"
-    samples = CsvReader().read(str(folder)).samples
-    assert np.mean([error(starter, Photo.open(folder / s.name), s.gaps) <= 0.15 for s in samples]) >= 0.9
+    errors = [error(starter, Photo.open(folder / s.name), s.gaps) for s in CsvReader().read(str(folder)).samples]
+    assert np.mean(np.array(errors) <= 0.15) >= 0.98 and np.median(errors) <= 0.04
+
+
+@needs_real_data
+@pytest.mark.parametrize("kind", ["tilt-45", "fingers-cut", "quarter-light"])
+def test_it_finds_them_in_harder_photos(starter, kind):
+    samples = [
+        sample
+        for sample in CsvReader().read(str(REAL_DATA / "hands")).samples
+        if sample.name.startswith(("ntust", "hands11k"))
+    ]
+    found = located(
+        starter, list(cases(REAL_DATA / "hands", [each for each in samples if each.gaps is not None][::8], kind))
+    )[0]
+    assert found in ("50 of 51", "51 of 51")
+
+
+@needs_real_data
+@pytest.mark.parametrize(("folder", "allowed"), [("everyday", ["33 of 33"]), ("backs", ["0 of 32", "1 of 32"])])
+def test_it_finds_everyday_palms_and_no_backs_of_hands(starter, folder, allowed):
+    samples = FolderReader().read(str(REAL_DATA / folder)).samples
+    assert located(starter, list(cases(REAL_DATA / folder, samples, "as they are")))[0] in allowed
+
+
+def test_its_landmarks_name_the_thumbs_side_in_a_mirror_too(starter):
+    for person in range(6):
+        photo = render_hand(9, person, person % 2, 0, difficulty=0)
+        found = starter.locate(Photo(encode(photo.pixels)))
+        assert (found.landmarks - torch.from_numpy(photo.landmarks)).norm(dim=1).median() < 0.15 * unit_length(
+            found.frame
+        )
+
+
+def test_a_keypoint_net_still_starts_from_the_starter(starter):
+    model = Detector(KeypointNet(), init_from="starter")
+    model.load_starting_weights()
+    theirs = starter.finder.network.state_dict()
+    assert all(torch.equal(weights, theirs[name]) for name, weights in model.network.state_dict().items())
+
+
+def test_a_run_keeps_its_rois_when_an_upgrade_brings_another_starter(cli, photos, tmp_path, monkeypatch):
+    options = [
+        "-c",
+        TINY,
+        "--data.layout=csv",
+        "--data.source",
+        photos,
+        "--data.locator=starter",
+        "--data.batch_size=4",
+    ]
+    cli("fit", *options, "--trainer.max_epochs=1")
+    shards = Checkpoint("runs/tiny").shards().folder
+    monkeypatch.setattr(DetectorLocator, "identity", lambda _: "detector of a later version")
+    assert "Epoch 2" in cli("fit", *options, "--trainer.max_epochs=2")
+    assert Checkpoint("runs/tiny").shards().folder == shards
 
 
 def test_photos_with_no_hand_are_failed_scans(starter):
@@ -97,7 +155,7 @@ def test_locate_prints_upright_points_and_saves_pictures(cli, tmp_path):
     )
     assert list(found) == ["path", "a", "b", "confidence"]
     assert frame_error(torch.tensor([found["a"], found["b"]]), frame_of(torch.from_numpy(gaps))).max() < 0.1
-    assert "no palm" in blank["error"] and "empty" in broken["error"]
+    assert blank["reason"] == "dark" and "empty" in broken["error"]
     assert Image.open("out/rois/a/hand.jpg.png").size == (256, 256)
     assert Image.open("out/overlays/a/hand.jpg.jpg").size == pixels.shape[1::-1]
 

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import REAL_DATA, needs_real_data, save_image
+from helpers import REAL_DATA, hands, needs_real_data, save_image
 from scipy.spatial import procrustes
 from sklearn.decomposition import PCA
 
@@ -58,14 +58,14 @@ def test_no_three_gaps_is_a_failed_scan():
             locator_named("silhouette").locate(Photo(encode(pixels)))
 
 
-def test_a_paper_config_cuts_whole_hands_by_their_silhouette(cli, tmp_path):
+@pytest.mark.parametrize("options", [[], ["--data.locator=silhouette"]])
+def test_a_paper_config_cuts_whole_hands(cli, tmp_path, options):
     for person in range(1, 6):
         for shot, side in enumerate("llrr"):
-            save_image(
-                tmp_path / f"casia/{person:04d}/{person:04d}_m_{side}_{shot:02d}.jpg",
-                flat_hand(80 + person + shot)[0][..., 0],
-            )
-    cli("fit", "--config=mbfn_casia", "--data.source=casia", "--data.shards=rois", "--prepare_only")
+            wide = np.pad(hands(person, shot // 2, 2)[shot % 2][0], [(0, 0), (0, 256), (0, 0)])
+            pixels = flat_hand(80 + person + shot)[0] if options else wide
+            save_image(tmp_path / f"casia/{person:04d}/{person:04d}_m_{side}_{shot:02d}.jpg", pixels[..., 0])
+    cli("fit", "--config=mbfn_casia", "--data.source=casia", "--data.shards=rois", "--prepare_only", *options)
     assert len(Shards("rois").require("rois")) == 20
 
 

@@ -1,11 +1,11 @@
 import pytest
 import torch
-from helpers import hands
+from helpers import gaps_alone, hands
 from pytorch_metric_learning.losses import ArcFaceLoss, CosFaceLoss
 from torchvision.ops import batched_nms
 
 from palm_lightning.geometry import frame_error, frame_of, rescale
-from palm_lightning.networks import IR50, KeypointNet, MobileFaceNet, Ssd, TimmBackbone, TinyYolo
+from palm_lightning.networks import IR50, KeypointNet, MobileFaceNet, PalmNet, Ssd, TimmBackbone, TinyYolo
 from palm_lightning.networks.layers import dry_run
 from palm_lightning.networks.losses import apply_loss
 
@@ -46,8 +46,13 @@ def test_the_margin_losses_equal_the_librarys(loss_class):
 
 @pytest.mark.parametrize(
     "make",
-    [lambda: KeypointNet(pretrained=False, size=128), lambda: TinyYolo(256), lambda: Ssd(pretrained=False, size=300)],
-    ids=["keypoints", "yolo", "ssd"],
+    [
+        lambda: KeypointNet(pretrained=False, size=128),
+        lambda: PalmNet(pretrained=False),
+        lambda: TinyYolo(256),
+        lambda: Ssd(pretrained=False, size=300),
+    ],
+    ids=["keypoints", "palm", "yolo", "ssd"],
 )
 def test_outputs_that_minimise_the_loss_decode_to_the_labels(make):
     torch.manual_seed(0)
@@ -64,11 +69,11 @@ def test_outputs_that_minimise_the_loss_decode_to_the_labels(make):
     for step in range(250):
         optimizer.param_groups[0]["lr"] = 0.3 * (1 - step / 250) ** 2
         optimizer.zero_grad()
-        network.loss(outputs, gaps).backward()
+        network.loss(outputs, gaps_alone(gaps)).backward()
         optimizer.step()
-    found, confidence = network.hands(outputs, 1)
-    assert frame_error(frame_of(found[0, 0]), frame_of(gaps[0])).max() < 0.05
-    assert confidence[0, 0] >= network.threshold > confidence[1, 0]
+    found = network.hands(outputs, 1)
+    assert frame_error(frame_of(found.gaps[0, 0]), frame_of(gaps[0])).max() < 0.05
+    assert found.confidence[0, 0] >= network.threshold > found.confidence[1, 0]
 
 
 def test_suppression_equals_torchvisions():

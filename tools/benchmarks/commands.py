@@ -31,10 +31,8 @@ def labelled_photos(root: Path, count: int, size: tuple[int, int]) -> Path:
     if root.exists():
         return root
     root.mkdir()
-    rendered = (render_hand(0, person, 0, 0) for person in itertools.count())
-    shown = itertools.islice(
-        (hand for hand in rendered if hand[0].shape[:2] == (384, 288) and np.isfinite(hand[1]).all()), 8
-    )
+    rendered = (render_hand(0, person, 0, 0, difficulty=0) for person in itertools.count())
+    shown = itertools.islice(((hand.pixels, hand.gaps) for hand in rendered if hand.pixels.shape[:2] == (384, 288)), 8)
     grain, points = np.random.default_rng(0).integers(0, 12, (size[1], size[0], 1), np.uint8), []
     for number, (pixels, gaps) in enumerate(shown):
         Image.fromarray(cv2.resize(pixels.clip(max=240), size) + grain).save(root / f"{number}.jpg", quality=92)

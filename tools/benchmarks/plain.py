@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from torchvision import datasets
 from torchvision.transforms import v2
 
 from benchmarks.case import Timing
-from benchmarks.recipes import DEVICE, GPU, RECIPES, Clock, photo_folder, reference_loss, roi_folder
+from benchmarks.recipes import DEVICE, GPU, RECIPES, Clock, loss_on_gaps, photo_folder, reference_loss, roi_folder
 from palm_lightning.data.readers import CsvReader
 from palm_lightning.data.workers import usable_cores
 from palm_lightning.networks.patch_loss import PatchLoss
@@ -43,7 +44,7 @@ _TRANSFORMS = {
         v2.RandomApply([v2.GaussianBlur(7, (0.05, 1.5))]),
         v2.GaussianNoise(sigma=3 / 255),
     ],
-    "KeypointNet": [
+    "PalmNet": [
         v2.ColorJitter(0.5, 0.5, 0.6, 0.1),
         v2.RandomGrayscale(),
         *_TO_TENSOR,
@@ -78,20 +79,21 @@ def plain(name: str, mixed: bool, folder: Path) -> Timing:
     network: Any = recipe.network()
     network.to(DEVICE, memory_format=layout)
     parameters = list(network.parameters())
-    if name == "KeypointNet":
-        images, loss = TurnedHands(photo_folder(folder), network.size, transform), network.loss
+    loss: Any
+    if name == "PalmNet":
+        images, loss = TurnedHands(photo_folder(folder), network.size, transform), partial(loss_on_gaps, network)
     else:
         images = palms = datasets.ImageFolder(roi_folder(folder), transform)
         classes = len(palms.classes)
         loss = PatchLoss(classes, 512 + CODE_SIZE) if name == "PatchNet" else ArcFaceLoss(classes, 512, 28.6, 64)
         parameters += loss.to(DEVICE).parameters()
-    ours = name in ("PatchNet", "KeypointNet")
+    ours = name in ("PatchNet", "PalmNet")
     optimizer = torch.optim.AdamW(parameters) if ours else torch.optim.SGD(parameters, 0.005, 0.9, weight_decay=0.0005)
 
     def step(batch: Tensor, targets: Tensor) -> Tensor:
         with torch.autocast(DEVICE, torch.bfloat16, enabled=mixed):
             outputs = network(batch.to(DEVICE, non_blocking=True, memory_format=layout))
-        return loss(outputs if name == "KeypointNet" else outputs.float(), targets.to(DEVICE, non_blocking=True))
+        return loss(outputs if name == "PalmNet" else outputs.float(), targets.to(DEVICE, non_blocking=True))
 
     def images_per_second(batches: Iterable[tuple[Tensor, Tensor]]) -> float:
         clock = Clock(recipe)

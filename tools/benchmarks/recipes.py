@@ -17,7 +17,8 @@ from torch import Tensor, nn
 from benchmarks.commands import labelled_photos
 from palm_lightning.data.synthetic.palms import render_palm
 from palm_lightning.data.workers import usable_cores
-from palm_lightning.networks import IR50, KeypointNet, MobileFaceNet, PatchNet
+from palm_lightning.landmarks import NAMES, Labels
+from palm_lightning.networks import IR50, MobileFaceNet, PalmNet, PatchNet
 from palm_lightning.networks.base import Network
 
 GPU = torch.cuda.is_available()
@@ -39,7 +40,7 @@ RECIPES = {
     "MobileFaceNet": Recipe("mbfn_mpd", MobileFaceNet, *((64, 10, 40) if GPU else (32, 4, 2))),
     "IR-50": Recipe("ir50_mpd", IR50, *((64, 10, 8) if GPU else (8, 3, 1))),
     "PatchNet": Recipe("fast_tongji", partial(PatchNet, pretrained=False), 64, 5, 40 if GPU else 6, _NO_DOWNLOAD),
-    "KeypointNet": Recipe("keypoint_hands", partial(KeypointNet, pretrained=False), 32, 5, 40 if GPU else 6),
+    "PalmNet": Recipe("keypoint_hands", partial(PalmNet, pretrained=False), 32, 5, 40 if GPU else 6),
 }
 
 
@@ -84,13 +85,18 @@ class Clock:
         return self.recipe.batch_size * self.recipe.window / seconds
 
 
+def loss_on_gaps(network: PalmNet, outputs: list[Tensor], gaps: Tensor) -> Tensor:
+    unknown = gaps.new_full((len(gaps), len(NAMES), 2), torch.nan)
+    return network.loss(outputs, Labels(gaps, unknown, gaps.new_zeros(len(gaps))))
+
+
 @torch.no_grad()
 def reference_loss(recipe: Recipe, network: Any, loss: Any, step: Callable[[Tensor, Tensor], Tensor]) -> float:
     """A side's loss for fixed weights and a fixed batch."""
     torch.manual_seed(0)
     network.load_state_dict(recipe.network().state_dict())
     images, targets = torch.rand(8, network.channels, network.size, network.size), torch.arange(8)
-    if isinstance(network, KeypointNet):
+    if isinstance(network, PalmNet):
         targets = torch.rand(8, 3, 2) * network.size
     else:
         margin = getattr(loss, "cosface", loss)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from benchmarks.case import Case, Timing
 from benchmarks.plain import plain
-from benchmarks.recipes import DEVICE, GPU, RECIPES, Clock, photo_folder, reference_loss, roi_folder
+from benchmarks.recipes import DEVICE, GPU, RECIPES, Clock, loss_on_gaps, photo_folder, reference_loss, roi_folder
 from palm_lightning.cli.main import main
 from palm_lightning.networks.losses import apply_loss
 
@@ -43,7 +43,7 @@ class Timer(Callback):
         def step(batch: Tensor, targets: Tensor) -> Tensor:
             with trainer.precision_plugin.forward_context():
                 outputs = network(network.fit_input(batch))
-            return apply_loss(loss, outputs.float(), targets) if loss else network.loss(outputs, targets)
+            return apply_loss(loss, outputs.float(), targets) if loss else loss_on_gaps(network, outputs, targets)
 
         note = f"{trainer.precision}, {self.clock.marks[0] - self.start:.0f} s to warm up"
         result = reference_loss(self.clock.recipe, network, loss, step)
@@ -72,7 +72,7 @@ def through_fit(name: str, in_memory: bool, folder: Path) -> Timing:
         --trainer.default_root_dir=run-{os.getpid()} --trainer.callbacks+={__name__}.Timer
         --trainer.callbacks.name={name} --trainer.callbacks.in_memory={in_memory}
     """.split()
-    layout, source = ("csv", photo_folder(folder)) if name == "KeypointNet" else ("folder", roi_folder(folder))
+    layout, source = ("csv", photo_folder(folder)) if name == "PalmNet" else ("folder", roi_folder(folder))
     try:
         with contextlib.redirect_stdout(io.StringIO()):
             main([*arguments, *recipe.options, f"--data.layout={layout}", f"--data.source={source}"])

@@ -1,5 +1,6 @@
 """One reader per layout."""
 
+from palm_lightning.data.readers.coco import CocoReader
 from palm_lightning.data.readers.generated import GeneratedHands, GeneratedPalms
 from palm_lightning.data.readers.own import CsvReader, FolderReader
 from palm_lightning.data.readers.published import Casia, CasiaMultispectral, Iitd, Mpd, Tongji
@@ -15,6 +16,7 @@ READERS: dict[str, type[Reader]] = {
     "iitd": Iitd,
     "folder": FolderReader,
     "csv": CsvReader,
+    "coco": CocoReader,
     "synthetic": GeneratedPalms,
     "synthetic-hands": GeneratedHands,
 }

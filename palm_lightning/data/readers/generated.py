@@ -4,9 +4,7 @@ import re
 from abc import abstractmethod
 from functools import partial
 
-import numpy as np
-
-from palm_lightning.data.samples import Listing, Reader, Sample
+from palm_lightning.data.samples import Listing, Reader, Rendered, Sample
 from palm_lightning.data.synthetic.hands import render_hand
 from palm_lightning.data.synthetic.palms import render_palm
 from palm_lightning.errors import InputError
@@ -21,7 +19,7 @@ class GeneratedSet(Reader):
 
     @staticmethod
     @abstractmethod
-    def render(seed: int, person: int, hand: int, shot: int, roi: Roi) -> tuple[np.ndarray, np.ndarray | None]: ...
+    def render(seed: int, person: int, hand: int, shot: int, roi: Roi) -> Rendered: ...
 
     def read(self, source: str) -> Listing:
         match = re.fullmatch(r"([1-9]\d*)(?:x([1-9]\d*))?(?::(\d+))?", source)
@@ -52,15 +50,15 @@ class GeneratedPalms(GeneratedSet):
     kind = "rois"
 
     @staticmethod
-    def render(seed: int, person: int, hand: int, shot: int, roi: Roi) -> tuple[np.ndarray, None]:
-        return render_palm(seed, person, hand, shot, roi), None
+    def render(seed: int, person: int, hand: int, shot: int, roi: Roi) -> Rendered:
+        return Rendered(render_palm(seed, person, hand, shot, roi))
 
 
 class GeneratedHands(GeneratedSet):
-    """Whole hands in clutter. A share of the photos is clutter alone, to teach a detector to say no."""
+    """Whole hands in clutter. Some photos show a back, a fist or no hand, to teach a detector to say no."""
 
-    kind = "photos"
+    kind, version = "photos", 2
 
     @staticmethod
-    def render(seed: int, person: int, hand: int, shot: int, roi: Roi) -> tuple[np.ndarray, np.ndarray]:
+    def render(seed: int, person: int, hand: int, shot: int, roi: Roi) -> Rendered:
         return render_hand(seed, person, hand, shot)

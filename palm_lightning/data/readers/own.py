@@ -22,13 +22,18 @@ class FolderReader(Reader):
 
     def read(self, source: str) -> Listing:
         files = visible_files(Path(source))
-        paths = [name.split("/") for name in files if is_image(name)]
+        images = [name for name in files if is_image(name)]
         others = [name for name in files if not is_image(name)]
         notes = [f"Files that aren't in a known image format: {len(others):,}, such as {name}." for name in others[:1]]
-        if not paths:
+        if not images:
             raise InputError(" ".join([f"{source} holds no images. Give it a folder for each person.", *notes]))
-        skip = _wrapping_depth(paths)
-        return Listing([sample_in_folders("/".join(parts), parts[skip:-1]) for parts in paths], notes=notes)
+        return Listing(samples_in_folders(images), notes=notes)
+
+
+def samples_in_folders(names: list[str]) -> list[Sample]:
+    paths = [name.split("/") for name in names]
+    skip = _wrapping_depth(paths)
+    return [sample_in_folders(name, parts[skip:-1]) for name, parts in zip(names, paths)]
 
 
 def _wrapping_depth(paths: list[list[str]]) -> int:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +12,9 @@ import torch
 from palm_lightning.data.samples import Sample
 from palm_lightning.data.shards.sides import slant
 from palm_lightning.errors import FailedScan, InputError
-from palm_lightning.geometry import MIN_UNIT, Roi, cut_roi, frame_of, require_accepted, rescale, unit_length
+from palm_lightning.geometry import MIN_UNIT, Roi, cut_roi, frame_of, rescale, unit_length
 from palm_lightning.images import Photo, encode
-from palm_lightning.interfaces import Locator
+from palm_lightning.interfaces import Located, Locator
 
 PHOTO_SIDE = 640  # detectors look at far less than a phone's photo holds
 NO_HAND = np.full((3, 2), np.nan, np.float32)
@@ -31,6 +31,8 @@ class Stored:
     size: tuple[int, int] = (0, 0)
     grey: bool = False
     gaps: np.ndarray | None = None
+    landmarks: np.ndarray | None = None
+    pose: str = "open"
     slant: np.ndarray | None = None  # of an ROI that was cut from a hand of unknown side
     problem: str = ""
 
@@ -50,30 +52,34 @@ class Storing:
         if sample.problem:
             return stored
         try:
-            photo, gaps = self._open(sample)
+            photo, sample = self._open(sample)
             stored.source_hash = content_hash(photo.content)
             if self.cut:
-                self._cut(photo, gaps, sample.side, stored)
+                self._cut(photo, sample, stored)
             elif self.kind == "rois":
                 self._keep_roi(photo, stored)
             else:
-                self._keep_photo(photo, _checked(gaps, photo), stored)
+                self._keep_photo(photo, sample, stored)
         except (InputError, FailedScan) as error:
             stored.problem = str(error).removeprefix(f"{sample.name} ").rstrip(".")
         return stored
 
-    def _open(self, sample: Sample) -> tuple[Photo, np.ndarray | None]:
-        if sample.render:
-            pixels, gaps = sample.render(self.roi)
-            return Photo(encode(pixels), sample.name), gaps
-        return Photo.open(self.root / sample.name, sample.name), sample.gaps
+    def _open(self, sample: Sample) -> tuple[Photo, Sample]:
+        """A generated sample gets its labels only as it is drawn."""
+        if not sample.render:
+            return Photo.open(self.root / sample.name, sample.name), sample
+        drawn = sample.render(self.roi)
+        labelled = replace(sample, gaps=drawn.gaps, landmarks=drawn.landmarks, pose=drawn.pose)
+        return Photo(encode(drawn.pixels), sample.name), labelled
 
-    def _cut(self, photo: Photo, gaps: np.ndarray | None, side: str, stored: Stored) -> None:
-        found = self.locator.locate(photo).gaps if self.locator else torch.from_numpy(_checked(gaps, photo))
-        if found.isnan().any():
-            raise FailedScan("holds no hand")
-        pixels = cut_roi(photo, frame_of(found), self.roi)
-        stored.content, stored.slant = encode(pixels), None if side else slant(pixels)
+    def _cut(self, photo: Photo, sample: Sample, stored: Stored) -> None:
+        frame = (
+            self.locator.locate(photo).frame if self.locator else frame_of(torch.from_numpy(_checked(sample, photo)))
+        )
+        if frame.isnan().any():
+            raise FailedScan("shows no open palm")
+        pixels = cut_roi(photo, frame, self.roi)
+        stored.content, stored.slant = encode(pixels), None if sample.side else slant(pixels)
         stored.size, stored.grey = (self.roi.size, self.roi.size), photo.grey
 
     def _keep_roi(self, photo: Photo, stored: Stored) -> None:
@@ -84,11 +90,14 @@ class Storing:
         stored.content = photo.content if unchanged and photo.is_plain_jpeg else encode(pixels, unchanged)
         stored.size, stored.grey = (side, side), photo.grey
 
-    def _keep_photo(self, photo: Photo, gaps: np.ndarray, stored: Stored) -> None:
-        pixels = photo.within(PHOTO_SIDE)
+    def _keep_photo(self, photo: Photo, sample: Sample, stored: Stored) -> None:
+        gaps, pixels = _checked(sample, photo), photo.within(PHOTO_SIDE)
         stored.size, stored.grey = (pixels.shape[1], pixels.shape[0]), photo.grey
         stored.content = photo.content if stored.size == photo.size and photo.is_plain_jpeg else encode(pixels)
-        stored.gaps = rescale(torch.from_numpy(gaps), torch.tensor(stored.size) / torch.tensor(photo.size)).numpy()
+        factor = torch.tensor(stored.size) / torch.tensor(photo.size)
+        stored.gaps, stored.pose = rescale(torch.from_numpy(gaps), factor).numpy(), sample.pose
+        if sample.landmarks is not None:
+            stored.landmarks = rescale(torch.from_numpy(sample.landmarks), factor).numpy()
 
 
 def require_no_hands(paths: list[Path], roi: Roi, load_detector: Callable[[], Locator]) -> None:
@@ -102,10 +111,15 @@ def require_no_hands(paths: list[Path], roi: Roi, load_detector: Callable[[], Lo
     detector, hands = load_detector(), 0
     for photo in photos:
         with suppress(InputError, FailedScan):
-            require_accepted(detector.locate(photo).frame, photo, roi)
-            hands += 1
+            hands += shows_whole_palm(detector.locate(photo), photo, roi)
     if hands > len(photos) / 3:
         raise InputError(f"These images show whole hands, where ROIs are expected. {NAME_A_LOCATOR}")
+
+
+def shows_whole_palm(found: Located, photo: Photo, roi: Roi) -> bool:
+    """Unlike an ROI, in which a detector may recognise a palm too, but whose gaps lie outside it."""
+    size = torch.tensor(photo.size)
+    return bool(roi.accepts(found.frame, size) & ((found.gaps > 0) & (found.gaps < size)).all())
 
 
 def is_square(photo: Photo) -> bool:
@@ -116,11 +130,15 @@ def content_hash(content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8], "little", signed=True)
 
 
-def _checked(gaps: np.ndarray | None, photo: Photo) -> np.ndarray:
-    if gaps is None:
+def _checked(sample: Sample, photo: Photo) -> np.ndarray:
+    if (gaps := sample.gaps) is None:
         raise FailedScan("has no label for one of P2, P3 and P4")
     size = np.array(photo.size)
-    if ((gaps < -0.02 * size) | (gaps > 1.02 * size)).any():
+    if (meant := sample.labelled_size) and meant != photo.size:
+        raise FailedScan(f"has {size[0]}×{size[1]} pixels when upright, but was labelled at {meant[0]}×{meant[1]}")
+    # Such a point is a slip, unless other landmarks show that the photo cuts the fingers off.
+    margin = 0.02 * size if sample.landmarks is None else 0.5 * size
+    if ((gaps < -margin) | (gaps > size + margin)).any():
         raise FailedScan(f"has a point outside its {size[0]}×{size[1]} pixels")
     if unit_length(frame_of(torch.from_numpy(gaps))) < MIN_UNIT:
         raise FailedScan("has finger gaps that are only a few pixels apart")

@@ -61,7 +61,9 @@ class Source:
 
     def default_folder(self) -> Path:
         locator = self.locator and self.locator.identity()
-        digest = _digest([self.layout, self.address, self.kind, locator, asdict(self.roi)])[:8]
+        reader = reader_for(self.layout)
+        redrawn = [reader.version] if isinstance(reader, GeneratedSet) and reader.version > 1 else []
+        digest = _digest([self.layout, self.address, self.kind, locator, asdict(self.roi), *redrawn])[:8]
         name = self.layout if self.generated else Path(self.address).name
         return Path("data", "shards", f"{name}-{digest}")
 
@@ -213,7 +215,9 @@ def _fingerprint(samples: list[Sample], root: Path, describe_file: Callable[[Pat
         except OSError:  # reported when the image is stored
             file = None
         gaps = None if sample.gaps is None else sample.gaps.tolist()
-        return [sample.name, sample.subject, sample.side, sample.session, sample.device, gaps, sample.problem, file]
+        more = [] if sample.landmarks is None else [sample.landmarks.tolist(), sample.pose]
+        labels = [sample.subject, sample.side, sample.session, sample.device, gaps]
+        return [sample.name, *labels, sample.problem, file, *more]
 
     if describe_file is _size_and_time:
         return _digest(sorted(map(describe, samples)))

@@ -15,10 +15,11 @@ from palm_lightning.errors import InputError
 from palm_lightning.files import check_format, read_json
 from palm_lightning.geometry import Roi
 from palm_lightning.images import Photo
+from palm_lightning.landmarks import USUAL
 
-FORMAT = 1
-MANIFEST, INDEX, NAMES = "manifest.json", "index.npy", "names.npy"
-OWN_FILE = re.compile(r"manifest\.json|index\.npy|names\.npy|shard-\d{6}\.tar")
+FORMAT = 2  # format 1 is the same, but never has landmarks
+MANIFEST, INDEX, NAMES, LANDMARKS = "manifest.json", "index.npy", "names.npy", "landmarks.npy"
+OWN_FILE = re.compile(r"manifest\.json|(index|names|landmarks)\.npy|shard-\d{6}\.tar")
 _IDENTITY = ("layout", "source_digest", "locator", "roi")
 
 # One row a sample, sorted by palm and name. Labels are positions in the manifest's lists, or -1.
@@ -37,6 +38,9 @@ INDEX_ROW = np.dtype(
         ("gaps", "<f4", (3, 2)),
     ]
 )
+# A second table, for photos that have more labels than their gaps. A pose is a position in `POSES`.
+LANDMARK_ROW = np.dtype([("points", "<f4", (len(USUAL), 2)), ("pose", "<i4")])
+GAPS_ALONE = np.array((np.full((len(USUAL), 2), np.nan), 0), LANDMARK_ROW)
 
 
 def shard_name(number: int) -> str:
@@ -62,6 +66,9 @@ class Shards:
             if (found := (self.folder / name).stat().st_size) != size:
                 raise self._damaged(name, f"has {found:,} bytes instead of {size:,}")
         self.index, self._names = self._table(INDEX), self._table(NAMES)
+        self.landmarks = (
+            self._table(LANDMARKS) if LANDMARKS in self.manifest["crc"] else np.broadcast_to(GAPS_ALONE, len(self))
+        )
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         return Shards, (self.folder,)

@@ -22,11 +22,21 @@ from webdataset import TarWriter
 
 from palm_lightning.data.samples import Sample, natural
 from palm_lightning.data.shards.encoding import NAME_A_LOCATOR, NO_HAND, NOT_AN_ROI, Stored, Storing
-from palm_lightning.data.shards.reading import FORMAT, INDEX, INDEX_ROW, MANIFEST, NAMES, shard_name
+from palm_lightning.data.shards.reading import (
+    FORMAT,
+    GAPS_ALONE,
+    INDEX,
+    INDEX_ROW,
+    LANDMARKS,
+    MANIFEST,
+    NAMES,
+    shard_name,
+)
 from palm_lightning.data.shards.sides import name_sides
 from palm_lightning.data.workers import end_with_parent, usable_cores
 from palm_lightning.errors import InputError
 from palm_lightning.files import write_json
+from palm_lightning.landmarks import POSES
 
 SHARD_SAMPLES = 1000
 # For each label of the index, its list in the manifest and how a sample gives it.
@@ -46,6 +56,7 @@ def write_shards(
     # In hashed order each shard holds a random part of the set, so a few shards make a well-mixed batch.
     samples = sorted(samples, key=lambda sample: hashlib.sha256(os.fsencode(sample.name)).digest())
     index = np.zeros(len(samples), INDEX_ROW)
+    landmarks = np.full(len(samples) if storing.kind == "photos" else 0, GAPS_ALONE)
     kept: list[Sample] = []
     slants: dict[int, np.ndarray] = {}
     left_out, grey = [], True
@@ -59,6 +70,8 @@ def write_shards(
             entry["length"], entry["crc"] = len(stored.content), zlib.crc32(stored.content)
             entry["source_hash"], entry["size"] = stored.source_hash, stored.size
             entry["gaps"] = NO_HAND if stored.gaps is None else stored.gaps
+            if stored.landmarks is not None:
+                landmarks[len(kept)] = stored.landmarks, POSES.index(stored.pose)
             if stored.slant is not None and sample.subject:
                 slants[len(kept)] = stored.slant
             kept.append(sample)
@@ -74,6 +87,8 @@ def write_shards(
     names = [sample.name for sample in kept]
     order = sorted(range(len(names)), key=lambda row: (index["palm"][row], natural(names[row])))
     tables = {INDEX: index[order], NAMES: np.array([os.fsencode(names[row]) for row in order])}
+    if np.isfinite(landmarks["points"]).any():
+        tables[LANDMARKS] = landmarks[order]
     for name, table in tables.items():
         np.save(folder / name, table)
     manifest = {
@@ -108,11 +123,14 @@ class _Tars:
             self.counts.append(0)
         offset = self.writer.tarstream.offset + tarfile.BLOCKSIZE  # "image.…" sorts first, after one header
         suffix = "png" if stored.content.startswith(b"\x89PNG") else "jpg"
-        gaps = None if stored.gaps is None or np.isnan(stored.gaps).any() else stored.gaps.tolist()
+        labels: dict[str, Any] = {
+            "gaps": None if stored.gaps is None or np.isnan(stored.gaps).any() else stored.gaps.tolist()
+        }
+        if stored.landmarks is not None:
+            points = [None if np.isnan(point).any() else point.tolist() for point in stored.landmarks]
+            labels |= {"landmarks": points, "pose": stored.pose}
         key = f"{len(self.counts) - 1:06d}-{self.counts[-1]:06d}"  # a dot in a key would merge samples
-        self.writer.write(
-            {"__key__": key, f"image.{suffix}": stored.content, "json": _describe(sample) | {"gaps": gaps}}
-        )
+        self.writer.write({"__key__": key, f"image.{suffix}": stored.content, "json": _describe(sample) | labels})
         self.counts[-1] += 1
         return len(self.counts) - 1, offset
 

@@ -18,8 +18,8 @@ def direction(angle: np.ndarray | float) -> np.ndarray:
     return np.stack([np.cos(angle), np.sin(angle)], axis=-1)
 
 
-def stroke(canvas: np.ndarray, points: np.ndarray, value: float, width: float = 1) -> None:
-    cv2.polylines(canvas, [_fixed(points)], False, float(value), max(1, round(width)), cv2.LINE_AA, _SUBPIXEL_BITS)
+def stroke(canvas: np.ndarray, points: np.ndarray, value: float | list[float], width: float = 1) -> None:
+    cv2.polylines(canvas, [_fixed(points)], False, value, max(1, round(width)), cv2.LINE_AA, _SUBPIXEL_BITS)  # type: ignore[arg-type]
 
 
 def fill(canvas: np.ndarray, outline: np.ndarray, value: float | list[float] = 255) -> None:
@@ -43,11 +43,11 @@ def skin_colour(random: Generator) -> np.ndarray:
     return (colour * random.normal(1, 0.035, 3)).astype(np.float32)
 
 
-def photograph(random: Generator, scene: np.ndarray, most_blur: float) -> np.ndarray:
+def photograph(random: Generator, scene: np.ndarray, most_blur: float, least_blur: float = 0.3) -> np.ndarray:
     """A scene from 0 to 1 as a camera's uint8 pixels: a little out of focus, and noisy."""
-    scene = blur(scene, random.uniform(0.3, most_blur))
-    noise = random.standard_normal((*scene.shape[:2], 1), np.float32) * np.float32(random.uniform(0.002, 0.012))
-    return ((scene + noise).clip(0, 1) * 255).astype(np.uint8)
+    scene = blur(scene, random.uniform(least_blur, most_blur))
+    noise = random.standard_normal(scene.shape[:2], np.float32) * np.float32(random.uniform(0.002, 0.012))
+    return ((scene + cv2.merge([noise] * 3)).clip(0, 1) * 255).astype(np.uint8)
 
 
 def _fixed(points: np.ndarray) -> np.ndarray:

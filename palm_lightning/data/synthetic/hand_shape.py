@@ -1,5 +1,4 @@
-"""The outline of a generated left hand, in the coordinates of `palms`: its build is the person's,
-its pose the shot's."""
+"""The outline of a flat left hand, in the coordinates of `palms`. The active shape model learns its valleys."""
 
 from dataclasses import dataclass
 

@@ -120,8 +120,8 @@ def summary(bundle: Bundle) -> str:
 
 def _example_photo() -> torch.Tensor:
     """A generated hand, so that the test vectors hold nobody's palm."""
-    photos = (render_hand(0, 0, 0, shot) for shot in range(99))
-    pixels = next(pixels for pixels, gaps in photos if pixels.shape[:2] == (384, 288) and np.isfinite(gaps).all())
+    photos = (render_hand(0, 0, 0, shot, difficulty=0).pixels for shot in range(99))
+    pixels = next(pixels for pixels in photos if pixels.shape[:2] == (384, 288))
     return torch.from_numpy(cv2.resize(pixels, EXAMPLE_SIZE))
 
 

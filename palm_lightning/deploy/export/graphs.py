@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from palm_lightning.geometry import Roi, frame_of
+from palm_lightning.geometry import Roi
 from palm_lightning.locators.trained import HandFinder
 from palm_lightning.matchers.network import NetworkMatcher
 
@@ -17,16 +17,15 @@ class Locate(nn.Module):
         self.finder, self.roi = finder, roi
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The status is 0, or a key of `bundle.FAILURES`."""
-        gaps, confidence = self.finder(pixels[None])
-        frame = frame_of(gaps[0])
+        """The status is a position in `STATUSES`."""
+        hand = self.finder(pixels[None])
+        frame, status = hand.frame[0], self.finder.status(hand)
         size = torch.cat([frame.new_full((1,), pixels.shape[axis]) for axis in (1, 0)])
-        cut_off = 2 - self.roi.accepts(frame, size).int() * 2
         return (
             frame,
             self.roi.corners(frame),
-            confidence,
-            torch.where(confidence >= self.finder.network.threshold, cut_off, torch.ones_like(cut_off)),
+            hand.confidence,
+            torch.where(status == 0, self.roi.status(frame, size), status),
         )
 
 
