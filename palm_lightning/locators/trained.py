@@ -47,15 +47,16 @@ class HandFinder(nn.Module):
             return hand
         # The first look only proposes. Close up, a hand becomes surer and a look-alike falls apart.
         first = hand
-        for _ in range(network.second_looks - 1):  # these only frame the last, so fewer pixels do
-            hand = self._look_closer(pixels, hand, max(32, network.size - 32), 1)
-        closer = self._look_closer(pixels, hand, network.size, OVERSAMPLE)
+        glance, closest = (max(32, network.size + more) for more in network.closer_sizes)
+        for _ in range(network.second_looks - 1):
+            hand = self._look_closer(pixels, hand, glance)
+        closer = self._look_closer(pixels, hand, closest)
         moved = (closer.gaps - hand.gaps).norm(dim=-1).amax(-1) / unit_length(frame_of(hand.gaps)).clamp(min=1e-3)
         return closer._replace(confidence=network.confirmed(first, closer, moved))
 
-    def _look_closer(self, pixels: Tensor, hand: Hands, size: int, oversample: int) -> Hands:
+    def _look_closer(self, pixels: Tensor, hand: Hands, size: int) -> Hands:
         transform = self.network.close_up.transform(frame_of(hand.gaps))
-        views = self.network.fit_input(sample(pixels, transform, size, oversample), size)
+        views = self.network.fit_input(sample(pixels, transform, size, self.network.closer_oversample), size)
         return _one(self._hands(views, transform, 1), torch.zeros_like(hand.confidence).long())
 
     def status(self, hands: Hands) -> Tensor:

@@ -73,6 +73,10 @@ class DetectorNetwork(Network):
     second_looks = 0
     #: What such a look shows.
     close_up = Roi(offset=0.6, side=5.0)
+    #: The sides of the looks between the first and the last, and of the last, in pixels more than `size`.
+    closer_sizes = (0, 0)
+    #: Those looks average this many pixels of the photo along each side of their own.
+    closer_oversample = 2
     #: The confidence below which a scan fails.
     threshold = 0.5
 

@@ -28,7 +28,9 @@ class PalmNet(KeypointNet):
         threshold: The confidence below which a scan fails.
     """
 
-    close_up = Roi(offset=1.2, side=5.6)
+    close_up = Roi(offset=1.2, side=5.4)
+    closer_sizes = (-32, 32)  # the last gives the precision, and the one before only frames it
+    closer_oversample = 1  # which saves the time that the third look takes
 
     def __init__(
         self,
@@ -37,7 +39,7 @@ class PalmNet(KeypointNet):
         size: int = 160,
         width: int = 48,
         second_looks: int = 2,
-        threshold: float = 0.75,
+        threshold: float = 0.68,
     ) -> None:
         super().__init__(name, pretrained, size, width, second_looks, threshold)
         self.palm_neck = nn.Sequential(*conv_bn(width, 2 * width, 3), nn.ReLU())
@@ -106,10 +108,10 @@ class PalmNet(KeypointNet):
         return Hands(points, confidences, shares @ traits, seen.mean(-1))
 
     def confirmed(self, first: Hands, last: Hands, moved: Tensor) -> Tensor:
-        """A weighted geometric mean: a look-alike can convince one look, but seldom both and the gaps' votes too."""
+        """A geometric mean: a look-alike may convince one look, but seldom stays put and convinces them all."""
         assert last.traits is not None and last.gaps_seen is not None
         gaps_seen = torch.maximum(last.gaps_seen, 0.8 * (last.traits[..., 1] - 2).sigmoid())  # a fist has none
-        return (first.confidence * last.confidence**4 * gaps_seen**2) ** (1 / 7) * (moved < 1)
+        return (first.confidence * last.confidence * gaps_seen / (1 + moved**2)) ** (1 / 3)
 
 
 # How far each landmark follows the move of each gap.

@@ -20,7 +20,7 @@ PHOTO_SIDE = 640  # detectors look at far less than a phone's photo holds
 NO_HAND = np.full((3, 2), np.nan, np.float32)
 NOT_AN_ROI = "is not square, so it is not an ROI"
 NAME_A_LOCATOR = "Name a locator to cut the ROIs, such as `locator=starter`."
-_CHECKED = 9
+_CHECKED, _SURELY_HAND = 9, 0.76
 SURELY_ROI = 160  # no camera gives so few pixels, and loading a detector takes seconds
 
 
@@ -117,9 +117,10 @@ def require_no_hands(paths: list[Path], roi: Roi, load_detector: Callable[[], Lo
 
 
 def shows_whole_palm(found: Located, photo: Photo, roi: Roi) -> bool:
-    """Unlike an ROI, in which a detector may recognise a palm too, but whose gaps lie outside it."""
+    """Unlike an ROI. A detector may see a palm in one too, but with its gaps outside, or with little confidence."""
     size = torch.tensor(photo.size)
-    return bool(roi.accepts(found.frame, size) & ((found.gaps > 0) & (found.gaps < size)).all())
+    inside = roi.accepts(found.frame, size) & ((found.gaps > 0) & (found.gaps < size)).all()
+    return bool(inside) and found.confidence >= _SURELY_HAND
 
 
 def is_square(photo: Photo) -> bool:
