@@ -1,4 +1,4 @@
-"""Taking stripes of light off a palm. Even faint ones cross two strangers' lines alike, and pass for shared detail."""
+"""Taking faint stripes of light off a palm. They cross two strangers' lines alike, and pass for shared detail."""
 
 import math
 
@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from palm_lightning.transforms.camera import blurred
+
+_DEEPEST = 0.05  # the mean change of brightness under stripes that are about 8% deep
 
 
 class PatternFilter(nn.Module):
@@ -31,10 +33,12 @@ class PatternFilter(nn.Module):
             self.register_buffer(name, value.float(), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        light = (images + 0.02).log()
+        light = original = (images + 0.02).log()
         for _ in range(3):  # a pass leaves up to a third of broad stripes, which is worse than all of them
             light = light - self._pattern(light)
-        return (light.exp() - 0.02).clamp(0, 1)
+        # Deep stripes stay, since `PointWeights` silences them but would miss the trace that they leave.
+        deep = (original - light).abs().mean((1, 2, 3), keepdim=True) > _DEEPEST
+        return torch.where(deep, images, (light.exp() - 0.02).clamp(0, 1))
 
     def _pattern(self, light: Tensor) -> Tensor:
         waves = self._transformed((light - blurred(light, 4)) * self.window)

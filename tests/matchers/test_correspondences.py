@@ -93,7 +93,7 @@ def test_training_beats_no_training_and_sift(matcher):
     assert margins[0] > 1.5 * max(*margins[1:], 0.01)
 
 
-@pytest.mark.parametrize("kind", ["blur-2", "blur-6", "shake", "shadow", "faint-stripes", "stripes", "mesh", "glove"])
+@pytest.mark.parametrize("kind", ["blur-2", "blur-6", "shake", "shadow", "stripes", "mesh", "glove"])
 def test_strangers_who_are_spoiled_alike_stay_below_every_owner(matcher, kind):
     random = np.random.default_rng(0)
     spoiled = [jpeg(SPOILINGS[kind](pixels.astype(np.float32), FRAME, random)[0], 92) for pixels in FIRST]
@@ -109,6 +109,14 @@ def test_stripes_come_off_and_clean_skin_stays(period, degrees):
     stripes = striped - clean
     assert ((filtered(striped) - clean) * stripes).sum() < 0.15 * stripes.square().sum()  # what is left of the wave
     assert (filtered(clean) - clean).var() < 0.02 * clean.var((2, 3)).mean()
+
+
+def test_faintly_striped_strangers_stay_below_every_owner(matcher):
+    random = np.random.default_rng(0)
+    striped = [jpeg(SPOILINGS["faint-stripes"](pixels.astype(np.float32), FRAME, random)[0], 92) for pixels in FIRST]
+    assert (
+        owners_and_strangers(matcher, striped, striped)[1].max() < owners_and_strangers(matcher, SECOND, FIRST)[0].min()
+    )
 
 
 def test_blank_images_match_nothing_not_even_themselves(matcher):

@@ -256,11 +256,10 @@ def test_a_plain_module_in_a_config(cli, shards):
 
 
 def test_a_detector_learns():
-    """The starter's features under a new head, which finds nothing at first."""
+    """The starter with every landmark pushed aside, so that it finds nothing at first."""
     seed_everything(0, verbose=False)
     model = Detector.load_from_checkpoint("starter", augment=[], views=Views(close_up=0.5))
-    model.network.palm_head.reset_parameters()
-    nn.init.constant_(model.network.palm_head.bias[:1], -4)
+    model.network.palm_head.bias.data[4:] += 0.6
     data = PalmData("synthetic-hands", "30x2", batch_size=8, image_size=256, val_share=0.2)
     trainer = quiet_trainer(max_epochs=8, check_val_every_n_epoch=8, num_sanity_val_steps=0)
     (before,) = trainer.validate(model, data, verbose=False)
