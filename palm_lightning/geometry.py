@@ -176,6 +176,10 @@ def apply(transform: Tensor, points: Tensor) -> Tensor:
     return points[..., :1] * columns[..., 0] + points[..., 1:] * columns[..., 1] + columns[..., 2]
 
 
+def compose(outer: Tensor, inner: Tensor) -> Tensor:
+    return (outer[..., :2, None] * inner[..., None, :, :]).sum(-2) + F.pad(outer[..., 2:], (2, 0))
+
+
 def invert(transform: Tensor) -> Tensor:
     (a, b, x), (c, d, y) = (row.unbind(-1) for row in transform.unbind(-2))
     rows = [torch.stack([d, -b, b * y - d * x], dim=-1), torch.stack([-c, a, c * x - a * y], dim=-1)]

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from palm_lightning.data.synthetic.clutter import clutter
-from palm_lightning.geometry import Roi, apply, frame_of, invert, towards_palm, unit_grid, warp
+from palm_lightning.geometry import Roi, apply, compose, frame_of, invert, towards_palm, unit_grid, warp
 from palm_lightning.landmarks import GAPS, Labels, in_order, thumb_is_first
 from palm_lightning.specs import Described
 from palm_lightning.transforms.crops import mirror
@@ -24,6 +24,7 @@ class Views(Described, nn.Module):
         cut: The share of views in which the photo ends near the gaps or the palm's edge, as a close-up's does.
         widest: The most that a view spans, in lengths of its photo. By default only `hand_size` limits it.
         rough: The share of the close-ups that are framed loosely, as they are after a poor first look.
+        squeezed: The share of views that are narrower along some axis, as after a tilt of up to 50°.
     """
 
     backgrounds: Tensor
@@ -37,10 +38,11 @@ class Views(Described, nn.Module):
         cut: float = 0.0,
         widest: float | None = None,
         rough: float = 0.0,
+        squeezed: float = 0.0,
     ) -> None:
         super().__init__()
         self.hand_size, self.close_up, self.clutter, self.cut, self.widest = hand_size, close_up, clutter, cut, widest
-        self.rough, random = rough, np.random.default_rng(0)
+        self.rough, self.squeezed, random = rough, squeezed, np.random.default_rng(0)
         scenes = [_scene(random) for _ in range(self._BACKGROUNDS if clutter else 0)]
         self.register_buffer("backgrounds", torch.stack(scenes) if scenes else torch.empty(0), persistent=False)
 
@@ -52,7 +54,8 @@ class Views(Described, nn.Module):
         `window` is what the network's second look shows of a hand.
         """
         frames = _frames(labels, sizes)
-        transform = self._transform(sizes, frames, side, window, draws)
+        squeeze = self._squeeze(sizes, draws)
+        transform = compose(invert(squeeze), self._transform(sizes, apply(squeeze, frames), side, window, draws))
         views = warp(images.to(transform.dtype), transform, side, padding="zeros") / 255
         if self.clutter:
             views = self._add_clutter(views, images, sizes, draws)
@@ -68,6 +71,13 @@ class Views(Described, nn.Module):
         return mirror(views, flipped), Labels(
             in_order(moved(labels.gaps), ~flipped), moved(labels.landmarks), labels.pose
         )
+
+    def _squeeze(self, sizes: Tensor, draws: Draws) -> Tensor:
+        """Transforms about the photos' centres."""
+        angle, lost = draws.around(math.pi), draws.chance(self.squeezed) * draws.uniform(0.05, 0.36)
+        axis = torch.stack([angle.cos(), angle.sin()], 1)[..., None]
+        change = -lost[:, None, None] * axis * axis.mT
+        return torch.eye(2, 3, device=sizes.device) + torch.cat([change, -(change * sizes[:, None] / 2).sum(2, True)], 2)
 
     def _transform(self, sizes: Tensor, frames: Tensor, side: int, window: Roi, draws: Draws) -> Tensor:
         across, close = frames[:, 1] - frames[:, 0], draws.chance(self.close_up, 1)

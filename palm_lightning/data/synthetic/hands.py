@@ -77,7 +77,7 @@ def _camera(random: Generator, shape: tuple[int, int], shown: str, difficulty: f
     unit = min(shape) * float(np.exp(random.uniform(*sizes)))
     margin = min((2.4 - 0.9 * difficulty) * unit, min(shape) / 2)
     centre = random.uniform(margin, np.array(shape[::-1]) - margin)
-    tilt = random.uniform(0, 0.15 + difficulty * random.choice([0.1, 0.4, 0.85]))
+    tilt = random.uniform(0, 0.15 + difficulty * random.choice([0.1, 0.4, 0.8, 0.9]))
     turn = cv2.Rodrigues(np.append(tilt * direction(random.uniform(0, 2 * np.pi)), 0))[0]
     if shown == "back" or (shown == "closed" and random.uniform() < 0.3):
         turn = turn @ np.diag([-1, 1, -1])
