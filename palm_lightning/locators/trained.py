@@ -12,6 +12,7 @@ from palm_lightning.images import Photo
 from palm_lightning.interfaces import Located, Locator
 from palm_lightning.landmarks import Hands, in_order
 from palm_lightning.networks import DetectorNetwork
+from palm_lightning.networks.batch_norm import folded
 from palm_lightning.quality import failure_to_find
 from palm_lightning.reasons import STATUSES
 from palm_lightning.runs import Checkpoint
@@ -83,6 +84,9 @@ class DetectorLocator(Locator):
         with torch.random.fork_rng(devices=[]):  # its random starting weights are replaced at once
             self.finder = HandFinder(build(checkpoint.spec("network"), DetectorNetwork)).eval()
         checkpoint.load_into(self.finder, "finder.")
+        if (network := self.finder.network).tunable:
+            ramp = torch.linspace(0, 1, 3 * network.size**2).view(1, 3, network.size, network.size)
+            self.finder.network = folded(network, network.fit_input(ramp)).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.trained_on = checkpoint.record["trained_on"]
         self.digest = hashlib.sha256(checkpoint.path.read_bytes()).hexdigest()[:16]
 

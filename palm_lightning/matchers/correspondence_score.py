@@ -28,6 +28,7 @@ class Fit:
 
 class CorrespondenceScore(nn.Module):
     signs: Tensor
+    digits: Tensor
     places: Tensor
     tolerance: Tensor
     bending: Tensor
@@ -38,6 +39,7 @@ class CorrespondenceScore(nn.Module):
         super().__init__()
         constants = {
             "signs": (torch.arange(256)[:, None] >> torch.arange(8) & 1) * 2 - 1,  # of each byte's bits
+            "digits": torch.cartesian_prod(*2 * [torch.arange(CELLS)]),  # of each cell's number: its row and column
             "places": torch.tensor(kernel.PLACES),
             "tolerance": torch.tensor(kernel.TOLERANCE),
             "bending": torch.tensor(kernel.BENDING),
@@ -53,30 +55,40 @@ class CorrespondenceScore(nn.Module):
 
     def fit(self, probes: Tensor, gallery: Tensor) -> Fit:
         (cells, _, theirs), (_, points, ours) = split_templates(gallery), split_templates(probes)
-        cells = self._unpacked(cells)
-        # One more dimension adds the cell's number as a fraction, so that amax says where, and ties break alike.
-        number = torch.arange(CELLS**2, device=cells.device)[:, None] / CELLS**2
-        cells = torch.cat([cells / 2, cells[..., :1] * 0 + number], dim=2)
-        flat = F.pad(self._unpacked(points).flatten(0, 2), (0, 1), value=1)
-        volume = (flat @ cells.mT).unflatten(1, (-1, points.shape[1], POINTS))
-        best = volume.amax(4)
+        volume = self._volume(points.flatten(0, 2), cells).unflatten(1, (-1, points.shape[1], POINTS))
+        best = volume.amax(4).to(self.places.dtype) / CELLS**2
         row = (best - best.floor()) * CELLS
         nearest = torch.stack([(row - row.floor()) * CELLS, row.floor()], dim=3)
         fitted = self.places + self._field(nearest - self.places)
 
         centres = (fitted + 0.5).floor()
         x, y = (centres[..., None] + self.ring[:, None]).clamp(0, CELLS - 1).unbind(3)
-        distances = BITS / 2 - volume.gather(4, (y * CELLS + x).long()).floor().mT
-        inside = ((centres >= 0) & (centres < CELLS)).to(cells.dtype).amin(3, keepdim=True)
+        distances = BITS / 2 - (volume.gather(4, (y * CELLS + x).long()).to(x.dtype) / CELLS**2).floor().mT
+        inside = ((centres >= 0) & (centres < CELLS)).to(x.dtype).amin(3, keepdim=True)
 
         # The gallery's weights are those of its first view, at the point that is nearest.
         met = ((y[..., 0] / 2).floor() * SIDE + (x[..., 0] / 2).floor()).long().flatten(1)
-        theirs, ours = theirs[:, 0].to(cells.dtype), ours.to(cells.dtype)
+        theirs, ours = theirs[:, 0].to(x.dtype), ours.to(x.dtype)
         their_worth, their_handicap = (theirs[:, kind].gather(1, met).view_as(inside) for kind in range(2))
         worth = ours[:, :, :1] * their_worth * inside / 255**2
         needed = distances[..., :1, :] + (ours[:, :, 1:] + their_handicap) * kernel.HANDICAP_STEP - kernel.ALLOWANCE
         margins = _filtered((distances[..., 1:, :].clamp(max=kernel.CAP) - needed) * worth, self.pooling)
         return Fit(margins.amin(3).relu() / (BITS / 2), nearest, fitted)
+
+    def _volume(self, points: Tensor, cells: Tensor) -> Tensor:
+        """Gallery × points × cells: 1,024 times half the product of their signs, plus the cell's number.
+
+        With that number amax says where, and ties break alike. Each factor fits a byte, so that ONNX Runtime can
+        multiply in integers, which is twice as fast.
+        """
+        ours, theirs = _unpacked(points, self.signs * (CELLS / 2)), _unpacked(cells, self.signs * CELLS)
+        ours = torch.cat([ours, ours[:, :2] * 0 + ours.new_tensor([CELLS, 1])], dim=1)
+        theirs = torch.cat([theirs, theirs[..., :2] * 0 + self.digits], dim=2).mT
+        if not torch.onnx.is_in_onnx_export():
+            return ours @ theirs
+        factors = [(ours + CELLS).byte(), theirs.char(), torch.tensor(CELLS, dtype=torch.uint8)]
+        shape = (theirs.shape[0], ours.shape[0], CELLS**2)
+        return torch.onnx.ops.symbolic("MatMulInteger", factors, dtype=torch.int32, shape=shape, version=18)
 
     def _field(self, shifts: Tensor) -> Tensor:
         """The smooth …×2×256 field that most of the `shifts` follow."""
@@ -108,8 +120,9 @@ class CorrespondenceScore(nn.Module):
         by_x, by_y = mean(shifts * x), mean(shifts * y)
         return mean(shifts) + ((by_x * yy - by_y * xy) * x + (by_y * xx - by_x * xy) * y) / (xx * yy - xy * xy)
 
-    def _unpacked(self, packed: Tensor) -> Tensor:
-        return F.embedding(packed.long(), self.signs).flatten(-2)
+
+def _unpacked(packed: Tensor, values_of_bytes: Tensor) -> Tensor:
+    return F.embedding(packed.long(), values_of_bytes).flatten(-2)
 
 
 def _filtered(values: Tensor, matrix: Tensor) -> Tensor:

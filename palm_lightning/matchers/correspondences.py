@@ -11,6 +11,7 @@ from palm_lightning.errors import InputError
 from palm_lightning.geometry import apply, unit_grid
 from palm_lightning.matchers.correspondence_kernel import correspondence_scores
 from palm_lightning.matchers.correspondence_layout import (
+    BITS,
     BYTES,
     CELLS,
     EMBEDDING,
@@ -23,7 +24,7 @@ from palm_lightning.matchers.correspondence_layout import (
 from palm_lightning.matchers.correspondence_score import CorrespondenceScore
 from palm_lightning.matchers.network import NetworkMatcher
 from palm_lightning.matchers.patterns import PatternFilter
-from palm_lightning.matchers.point_weights import PointWeights
+from palm_lightning.matchers.point_weights import PointWeights, points_of
 from palm_lightning.networks import Backbone, Descriptors
 from palm_lightning.networks.descriptors import SIZE, STRIDE
 from palm_lightning.networks.layers import eager_on_cpu
@@ -49,6 +50,7 @@ class CorrespondenceMatcher(NetworkMatcher):
 
     grids: Tensor
     regions: Tensor
+    packing: Tensor
 
     def __init__(
         self,
@@ -65,11 +67,12 @@ class CorrespondenceMatcher(NetworkMatcher):
         self.scoring = CorrespondenceScore()
         regions = blur_matrix(torch.tensor(3.5), CELLS)[CELLS // REGIONS // 2 :: CELLS // REGIONS].contiguous()
         self.register_buffer("regions", torch.kron(regions, regions)[:, None], persistent=False)
+        self.register_buffer("packing", torch.kron(torch.eye(BYTES), 2 ** torch.arange(8)[:, None]), persistent=False)
         self.register_buffer("grids", torch.stack([_grid(*view) for view in views]), persistent=False)
 
     def settle(self, rois: Callable[[], Tensor]) -> None:
         images = self.without_patterns(self.backbone.fit_input(rois()))
-        self.weighing.take_as_usual((self.backbone(images) > 0) * 2.0 - 1)
+        self.weighing.take_as_usual(self.backbone(images).sign())
 
     def encode(self, rois: Tensor) -> Tensor:
         """As `correspondence_layout.split_templates` reads it, after the embedding."""
@@ -83,16 +86,18 @@ class CorrespondenceMatcher(NetworkMatcher):
         grids = self.grids.flatten(0, 1).expand(images.shape[0], -1, -1, -1)  # the views, one below the other
         views = F.grid_sample(images, grids, padding_mode="border", align_corners=False).reshape(-1, 1, SIZE, SIZE)
         descriptors = self.backbone(views)
-        bits = (descriptors > 0).to(views.dtype)
-        weights = self.weighing(views, bits * 2 - 1)
-        packed = bits.unflatten(3, (BYTES, 8)) @ bits.new_tensor([2**bit for bit in range(8)])
+        enrolled = descriptors.reshape(-1, self.views, CELLS, CELLS, BITS)[:, 0]
         parts = [
-            self._embed(descriptors.unflatten(0, (-1, self.views))[:, 0]),
-            packed.unflatten(0, (-1, self.views))[:, 0].flatten(1),
-            packed[:, ::2, ::2].reshape(-1, self.views * POINTS * BYTES),
-            weights.reshape(-1, self.views * 2 * POINTS),
+            self._embed(enrolled),
+            self._packed(enrolled).reshape(-1, CELLS**2 * BYTES),
+            self._packed(points_of(descriptors)).reshape(-1, self.views * POINTS * BYTES),
+            self.weighing(views, descriptors.sign()).reshape(-1, self.views * 2 * POINTS),
         ]
         return torch.cat(parts, dim=1).to(torch.uint8)
+
+    def _packed(self, descriptors: Tensor) -> Tensor:
+        """Their signs as bytes. It is one product of two matrices, since runtimes are slow at many small ones."""
+        return (descriptors > 0).to(descriptors.dtype).reshape(-1, BITS) @ self.packing
 
     def embedding(self, templates: Tensor) -> Tensor:
         return F.normalize(templates[:, :EMBEDDING].float() - 128)

@@ -1,11 +1,10 @@
 """How much a match of each point says about whose palm it is, judged from its own image alone."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from palm_lightning.matchers.correspondence_kernel import HANDICAP_STEP
-from palm_lightning.matchers.correspondence_layout import BITS, CELLS, POINTS
+from palm_lightning.matchers.correspondence_layout import BITS, CELLS, POINTS, SIDE
 from palm_lightning.networks.descriptors import SIZE, STRIDE
 from palm_lightning.transforms.camera import blur_matrix, blurred
 
@@ -29,6 +28,9 @@ class PointWeights(nn.Module):
     nearby: Tensor
     spread: Tensor
     around: Tensor
+    bands: Tensor
+    neighbours: Tensor
+    inside: Tensor
     usual_lookalike: Tensor
     usual_straightness: Tensor
 
@@ -43,6 +45,7 @@ class PointWeights(nn.Module):
             "nearby": (torch.cdist(_sparse(cells), cells.flatten(1, 2))[0] < 2.9) * 2.0 * BITS,
             "spread": spread / spread.sum(1, keepdim=True),
             "around": blur_matrix(torch.tensor(6.0), SIZE)[STRIDE // 2 :: 2 * STRIDE],
+            **_neighbours(),
         }
         for name, value in constants.items():
             self.register_buffer(name, value.contiguous(), persistent=False)
@@ -72,13 +75,32 @@ class PointWeights(nn.Module):
 
     def straightness(self, signs: Tensor) -> Tensor:
         """The correlation of each point's descriptor with those on both sides, in the direction where it is highest."""
-        padded, points = F.pad(signs, (0, 0, 2, 2, 2, 2)), signs[:, ::2, ::2]
+        # Each two rows of cells meet the three rows of points around them in one product.
+        points = points_of(signs).reshape(-1, SIDE, SIDE * BITS).index_select(1, self.bands)
+        products = points.reshape(-1, SIDE, 3 * SIDE, BITS) @ signs.reshape(-1, SIDE, 2 * CELLS, BITS).mT
+        alike = products.flatten(1).index_select(1, self.neighbours).unflatten(1, self.inside.shape) * self.inside
+        return alike.sum(1).amax(1) / (2 * BITS)
 
-        def moved(x: int, y: int) -> Tensor:
-            return padded[:, 2 + y : 2 + y + CELLS : 2, 2 + x : 2 + x + CELLS : 2]
 
-        alike = [(points * (moved(x, y) + moved(-x, -y))).sum(3) for x, y in _DIRECTIONS]
-        return torch.stack(alike).amax(0).reshape(-1, POINTS) / (2 * BITS)
+def points_of(cells: Tensor) -> Tensor:
+    """Every other one of N×32×32×128 cells, as N×256×128."""
+    steps = torch.arange(0, CELLS, 2, device=cells.device)
+    return cells.flatten(1, 2).index_select(1, (steps[:, None] * CELLS + steps).flatten())
+
+
+def _neighbours() -> dict[str, Tensor]:
+    """Where `straightness` finds the product of each point with the cell on each side of each direction."""
+    directions, points = torch.tensor(_DIRECTIONS), torch.arange(POINTS)
+    column, row = points % SIDE, points // SIDE
+    across, down = torch.stack([directions, -directions])[..., None].unbind(2)
+    x, y = 2 * column + across, 2 * row + down
+    inside = (torch.minimum(x, y) >= 0) & (torch.maximum(x, y) < CELLS)
+    in_band = 3 * (y // 2) + row - y // 2 + 1
+    return {
+        "bands": (torch.arange(SIDE)[:, None] + torch.arange(-1, 2)).clamp(0, SIDE - 1).flatten(),
+        "neighbours": ((((in_band * SIDE + column) * 2 + y % 2) * CELLS + x) * inside).flatten(),
+        "inside": inside.float(),
+    }
 
 
 def _sparse(cells: Tensor) -> Tensor:

@@ -1,13 +1,17 @@
-"""Keeping a network the same when its BatchNorm layers are synchronised across GPUs.
+"""Keeping a network the same when its BatchNorm layers are synchronised across GPUs, or folded away.
 
 PyTorch's conversion replaces every subclass of BatchNorm with a plain one, and Lightning's revert does so again.
 timm's `BatchNormAct2d` is such a subclass, and would lose its activation without a word.
 """
 
-from typing import Any
+from copy import deepcopy
+from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 class NormThenActivation(nn.Module):
@@ -52,3 +56,34 @@ def changed_by_syncing(network: nn.Module) -> list[str]:
         for name, layer in network.named_modules()
         if isinstance(layer, _BatchNorm) and type(layer).forward not in plain
     ]
+
+
+@torch.no_grad()
+def folded(network: Module, example: Tensor) -> Module:
+    """A copy for inference, with each BatchNorm merged into the convolution that feeds it.
+
+    Where that would change the outputs for `example`, as when another layer reads the same features, it is not done.
+    """
+    copy, made_by, pairs = deepcopy(network), dict[Tensor, nn.Conv2d](), dict[nn.BatchNorm2d, nn.Conv2d]()
+
+    def note(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        if type(layer) is nn.Conv2d:
+            made_by[output] = layer
+        elif type(layer) is nn.BatchNorm2d and layer.track_running_stats and inputs[0] in made_by:
+            pairs[layer] = made_by[inputs[0]]
+
+    hooks = [layer.register_forward_hook(note) for layer in copy.modules()]
+    expected = copy(example)
+    for hook in hooks:
+        hook.remove()
+    for parent in list(copy.modules()):
+        for name, norm in parent.named_children():
+            if norm in pairs:
+                merged = nn.utils.fuse_conv_bn_eval(pairs[norm], norm)
+                pairs[norm].weight, pairs[norm].bias = merged.weight, merged.bias
+                setattr(parent, name, nn.Identity())
+    try:
+        torch.testing.assert_close(copy(example), expected, rtol=1e-3, atol=1e-3)
+    except AssertionError:
+        return network
+    return copy

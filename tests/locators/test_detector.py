@@ -79,10 +79,10 @@ def test_its_landmarks_name_the_thumbs_side_in_a_mirror_too(starter):
         )
 
 
-def test_a_keypoint_net_still_starts_from_the_starter(starter):
+def test_a_keypoint_net_still_starts_from_the_starter():
     model = Detector(KeypointNet(), init_from="starter")
     model.load_starting_weights()
-    theirs = starter.finder.network.state_dict()
+    theirs = Detector.load_from_checkpoint(STARTER).network.state_dict()
     assert all(torch.equal(weights, theirs[name]) for name, weights in model.network.state_dict().items())
 
 

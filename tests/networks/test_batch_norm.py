@@ -19,7 +19,7 @@ from palm_lightning.networks import (
     TimmBackbone,
     TinyYolo,
 )
-from palm_lightning.networks.batch_norm import changed_by_syncing, separate_activations
+from palm_lightning.networks.batch_norm import changed_by_syncing, folded, separate_activations
 
 TIMM = [
     "mobilenetv1_100",
@@ -77,3 +77,19 @@ def test_separated_layers_take_timms_weights_and_give_its_outputs(name):
     ours.load_state_dict(theirs.state_dict())
     torch.testing.assert_close(outputs(ours, images), outputs(theirs, images), rtol=0, atol=0)
     assert changed_by_syncing(theirs) and not changed_by_syncing(ours)
+
+
+class Shortcut(torch.nn.Sequential):
+    def forward(self, images):
+        features = self[0](images)
+        return self[1](features) + features
+
+
+@pytest.mark.parametrize(("kind", "norms_left"), [(torch.nn.Sequential, 0), (Shortcut, 1)])
+def test_folding_keeps_the_outputs_and_leaves_the_original_alone(kind, norms_left):
+    torch.manual_seed(0)
+    network, images = kind(torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4, momentum=1)), torch.rand(2, 3, 9, 9)
+    network(images)
+    expected, quick = network.eval()(images), folded(network, torch.rand(1, 3, 9, 9))
+    assert sum(isinstance(layer, torch.nn.BatchNorm2d) for layer in quick) == norms_left
+    torch.testing.assert_close([quick(images), network(images)], [expected] * 2, atol=1e-4, rtol=0)
