@@ -14,6 +14,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	npx --yes @biomejs/biome@2.6.12 ci --error-on-warnings
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -ra

@@ -10,9 +10,9 @@ class InputError(Exception):
 class FailedScan(Exception):
     """A readable photo that can't support a decision. The message says why, and `reason` is a stable code for that."""
 
-    def __init__(self, message: str, reason: str = "no_hand") -> None:
+    def __init__(self, message: str, reason: str = "no_hand", photo: int | None = None) -> None:
         super().__init__(message)
-        self.reason = reason
+        self.reason, self.photo = reason, photo
 
     @classmethod
     def because(cls, reason: str) -> "FailedScan":
@@ -24,10 +24,15 @@ class FailedScan(Exception):
         """One sentence that says what to change."""
         return REASONS.get(self.reason, ("", "Take the photo again."))[1]
 
-    def answer(self) -> dict[str, str]:
+    def answer(self) -> dict[str, str | int]:
         """What the JSON of a command or of the HTTP API holds."""
-        return {"error": str(self), "reason": self.reason, "advice": self.advice}
+        which = {"photo": self.photo} if self.photo else {}
+        return {"error": str(self), "reason": self.reason, "advice": self.advice, **which}
 
     def about(self, name: str) -> "FailedScan":
         """The same failure, naming its photo."""
         return FailedScan(f"{name}: {self}", self.reason)
+
+    def of_photo(self, number: int) -> "FailedScan":
+        """The same failure, of one among several photos. The first has the number 1."""
+        return FailedScan(f"photo {number}: {self}", self.reason, number)

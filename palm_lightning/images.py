@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import pillow_heif
+import pi_heif
 from PIL import (  # noqa: F401
     AvifImagePlugin,
     BmpImagePlugin,
@@ -40,9 +40,7 @@ _FORMATS = {
 SUFFIXES = set(" ".join(_FORMATS.values()).split())
 
 # `Image.open` would need two settings of the whole process changed: its limit on pixels, and its formats.
-_DECODERS = [Image.OPEN[name] for name in _FORMATS if name != "HEIF"] + [
-    (pillow_heif.HeifImageFile, pillow_heif.is_supported)
-]
+_DECODERS = [Image.OPEN[name] for name in _FORMATS if name != "HEIF"] + [(pi_heif.HeifImageFile, pi_heif.is_supported)]
 
 
 class Photo:
@@ -63,6 +61,8 @@ class Photo:
             self.size = (height, width) if sideways else (width, height)
             self.grey = Image.getmodebase(image.mode) == "L" and image.mode != "P"
             self.is_plain_jpeg = image.format == "JPEG" and image.mode in ("L", "RGB") and not exif
+            # Whether a smaller size can be decoded without the memory for every pixel.
+            self.decodes_small = image.format == "JPEG" and not image.info.get("progressive")
 
     @classmethod
     def open(cls, path: Path | str, name: str | None = None) -> "Photo":

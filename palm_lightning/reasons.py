@@ -17,6 +17,9 @@ REASONS = {
     "blurred": ("the photo is blurred", "Hold still, and let the camera focus."),
     "patterned": ("a pattern covers the palm", "Show bare skin in even light."),
     "shadowed": ("a shadow's edge crosses the palm", "Move to even light."),
+    "repeated": ("this photo was given already", "Move your hand a little, and take another photo."),
 }
 #: What each `status` of a bundle's locate graph means. Bundles store the numbers, so new ones go at the end.
 STATUSES = ("found", "no_hand", "cut_off", "back_of_hand", "not_open", "too_close", "too_far")
+#: The same for the `flaw` of the two graphs that check a photo's quality.
+FLAWS = (None, "dark", "overexposed", "blurred", "patterned", "shadowed", "too_far")

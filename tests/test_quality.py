@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+import torch
 from helpers import REAL_DATA, needs_real_data
 from spoilings import SPOILINGS, blurred, jpeg
 
 from palm_lightning.data.synthetic.palms import render_palm
+from palm_lightning.deploy.export.quality_graphs import Assess, Diagnose
 from palm_lightning.images import Photo
-from palm_lightning.quality import assess
+from palm_lightning.quality import assess, failure_to_find
+from palm_lightning.reasons import FLAWS
 
 FRAME = 63.5 + 63.5j + 51.2 * (np.array([-0.5, 0.5]) - 1.75j)  # which cuts a 128 px image whole
 PALMS = [render_palm(5, person, 0, 0) for person in range(30)]
@@ -42,9 +45,30 @@ def test_a_fair_palm_passes(kind, strict):
     assert not any(quality.refused for quality in qualities(kind, strict))
 
 
+def test_a_shaken_or_soft_palm_is_not_enrolled_and_a_clean_one_is():
+    shaken, soft, clean = (
+        [each.enrolment_flaw for each in qualities(kind, False)] for kind in ("shake", "blur-3", "clean")
+    )
+    assert min(shaken.count("blurred"), soft.count("blurred")) >= 0.8 * len(PALMS) and not any(clean)
+
+
 def test_faint_stripes_need_a_higher_score_under_the_lenient_check_too():
     striped, clean = ([quality.doubt for quality in qualities(kind, False)] for kind in ("faint-stripes", "clean"))
     assert min(striped) > 3 and np.median(clean) < 1
+
+
+@pytest.mark.parametrize("kind", SPOILINGS)
+def test_the_packaged_graphs_are_those_of_their_source(kind):
+    pixels = jpeg(SPOILINGS[kind](PALMS[0].astype(np.float32), FRAME, np.random.default_rng(0))[0], 92)
+    roi = torch.from_numpy(pixels).permute(2, 0, 1) / 255
+    for strict, span in ((True, 200.0), (False, 200.0), (True, 60.0), (False, 30.0)):
+        (flaw, doubt, other), packaged = (
+            Assess()(roi, torch.tensor([span]), torch.tensor([strict])),
+            assess(roi, strict, span),
+        )
+        assert (packaged.flaw, packaged.enrolment_flaw) == (FLAWS[flaw], FLAWS[other])
+        assert packaged.doubt == pytest.approx(doubt.item(), abs=1e-2)
+    assert failure_to_find(pixels, "no_hand").reason == (FLAWS[Diagnose()(torch.from_numpy(pixels))] or "no_hand")
 
 
 def test_a_cameras_noise_doesnt_pass_for_sharpness():

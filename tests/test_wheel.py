@@ -2,10 +2,13 @@
 
 import json
 import sys
+import tomllib
+import venv
 from contextlib import closing
 
 import httpx
 from helpers import ROOT, finish, hands, save_image, start
+from PIL import Image
 
 
 def test_the_installed_wheel_goes_from_training_to_the_app(tmp_path):
@@ -34,3 +37,29 @@ def test_the_installed_wheel_goes_from_training_to_the_app(tmp_path):
         server.kill()
         server.communicate()
     assert (site / "palm_lightning/evaluation/reports/report.html").is_file()
+
+
+def test_the_runtime_alone_is_small_and_compares_and_serves(tmp_path):
+    full, runtime = (tomllib.loads((folder / "pyproject.toml").read_text()) for folder in (ROOT, ROOT / "runtime"))
+    assert set(runtime["project"]["dependencies"]) < set(full["project"]["dependencies"])
+    venv.create(tmp_path / "env", with_pip=True)
+    finish(start("install", ROOT / "runtime", launcher=[tmp_path / "env/bin/pip"], PYTHONPATH=""))
+    files = [path for path in (tmp_path / "env/lib").rglob("*") if path.is_file()]
+    assert sum(path.stat().st_size for path in files) < 300e6 and not any("x265" in path.name for path in files)
+
+    def installed(*arguments):
+        return start(*arguments, launcher=[tmp_path / "env/bin/palm-lightning"], PYTHONPATH="")
+
+    Image.open(ROOT / "docs/images/palm-1.jpg").save("palm.heic", quality=90)
+    assert json.loads(finish(installed("compare", "palm.heic", ROOT / "docs/images/palm-2.jpg")))["match"]
+    finish(installed("enroll", "ana", "palm.heic"))
+    finish(installed("export", "starter", "--out=copy"))
+    for command in (["fit", "--config=quickstart"], ["export", "run", "--out=new"], ["locate", "starter", "palm.heic"]):
+        assert "needs the full package" in finish(installed(*command), status=2)
+    server = installed("serve", "--port=0")
+    try:
+        with closing(httpx.Client(base_url=server.stdout.readline().split()[1], trust_env=False, timeout=60)) as http:
+            assert http.post("/api/identify", content=(ROOT / "docs/images/palm-2.jpg").read_bytes()).json()["match"]
+    finally:
+        server.kill()
+        server.communicate()

@@ -21,6 +21,7 @@ from palm_lightning.data.shards import Shards
 from palm_lightning.data.splits import Split
 from palm_lightning.deploy.bundle import TEMPLATES_PER_PALM, Bundle
 from palm_lightning.deploy.export.calibration import BundleMatcher
+from palm_lightning.deploy.packaged import is_bundle
 from palm_lightning.evaluation.reports.wording import percent, text_table
 from palm_lightning.evaluation.thresholds import pick_threshold, scores_of
 from palm_lightning.geometry import Roi, frame_of
@@ -102,7 +103,7 @@ def sampled_rows(shards: Shards, subjects: str | None, most: int) -> np.ndarray:
 
 
 def own_thresholds(name: str, far: float) -> tuple[Matcher, list[float]]:
-    if Path(name, "bundle.json").is_file():
+    if is_bundle(name):
         bundle = Bundle(name, torch.get_num_threads())
         return BundleMatcher(bundle), [bundle.threshold()[0]]
     matcher = NamedMatcher(name).matcher

@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 """Enrols each palm of a `csv` set from the first three of its photos that can be enrolled together, and tries the rest
-against every name, as they are and mirrored. A failed scan is a rejection."""
+against every name. A failed scan is a rejection."""
 
 import argparse
 import tempfile
@@ -12,38 +12,40 @@ from palm_lightning.deploy import PalmVerifier
 from palm_lightning.errors import FailedScan, InputError
 from palm_lightning.images import Photo
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("bundle")
-    parser.add_argument("set", type=Path)
-    options = parser.parse_args()
-    photos = defaultdict(list)
-    for sample in CsvReader().read(str(options.set)).samples:
-        photos[f"{sample.subject} {sample.side}"].append(options.set / sample.name)
-    counts: Counter[str] = Counter()
+
+def tried(bundle: str | None, folder: Path, mirrored: bool) -> Counter[str]:
+    photos, enrolled, counts = defaultdict(list), dict[str, list[Path]](), Counter[str]()
+    for sample in CsvReader().read(str(folder)).samples:
+        photos[f"{sample.subject} {sample.side}"].append(folder / sample.name)
     with tempfile.TemporaryDirectory() as scratch:
-        palms = PalmVerifier(options.bundle, Path(scratch, "gallery.db"))
-        enrolled: dict[str, list[Path]] = {}
+        palms = PalmVerifier(bundle, Path(scratch, "gallery.db"))
         for name, paths in photos.items():
             for path in paths:  # as a person would, who takes a refused photo again
                 if len(kept := enrolled.get(name, [])) < 3:
                     try:
                         palms.enroll(name, [*kept, path], replace=True)
                         enrolled[name] = [*kept, path]
-                    except (FailedScan, InputError):
-                        counts["photos refused at enrolment"] += 1
-        rest = {name: [path for path in paths if path not in enrolled.get(name, ())] for name, paths in photos.items()}
-        for name, path in ((name, path) for name, paths in rest.items() for path in paths):
-            pixels = Photo.open(path).pixels()
-            for kind, view in (("plain", pixels), ("mirrored", pixels[:, ::-1])):
-                counts[f"{kind}: genuine attempts"] += 1
-                try:
-                    scan = palms.bundle.scan(view)
-                except FailedScan as error:
-                    counts[f"{kind}: failed scans, {error.reason}"] += 1
-                    continue
+                    except (FailedScan, InputError) as error:
+                        counts[f"photos refused at enrolment, {getattr(error, 'reason', type(error).__name__)}"] += 1
+        rest = [(name, path) for name, paths in photos.items() for path in paths if path not in enrolled.get(name, ())]
+        for name, path in rest:
+            counts["genuine attempts"] += 1
+            try:
+                scan = palms.bundle.scan(Photo.open(path).pixels()[:, ::-1] if mirrored else path)
                 others = [other for other in enrolled if other.split()[:-1] != name.split()[:-1]]
-                counts[f"{kind}: true accepts"] += name in enrolled and palms.verify(name, scan).match
-                counts[f"{kind}: impostor attempts"] += len(others)
-                counts[f"{kind}: false accepts"] += sum(palms.verify(other, scan).match for other in others)
+                counts["true accepts"] += name in enrolled and palms.verify(name, scan).match
+                counts["impostor attempts"] += len(others)
+                counts["false accepts"] += sum(palms.verify(other, scan).match for other in others)
+            except FailedScan as error:
+                counts[f"failed scans, {error.reason}"] += 1
+    return counts
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("bundle")
+    parser.add_argument("set", type=Path)
+    parser.add_argument("--mirrored", action="store_true", help="mirror the photos that are tried")
+    options = parser.parse_args()
+    counts = tried(options.bundle, options.set, options.mirrored)
     print("\n".join(f"{name}: {count}" for name, count in sorted(counts.items())))

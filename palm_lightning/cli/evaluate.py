@@ -107,7 +107,9 @@ def _from_matchers(options: Namespace) -> tuple["Shards", list[tuple["Result", P
 
 
 def _bundle(name: str) -> "Matcher | None":
-    if not Path(name, "bundle.json").is_file():
+    from palm_lightning.deploy.packaged import is_bundle
+
+    if not is_bundle(name):
         return None
     from palm_lightning.data.workers import usable_cores
     from palm_lightning.deploy.bundle import Bundle

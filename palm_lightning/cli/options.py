@@ -33,9 +33,13 @@ def roi_options(options: Namespace) -> dict[str, Any]:
     }
 
 
-def add_gallery_options(parser: ArgumentParser, needs_bundle: bool = True) -> None:
-    parser.add_argument("--bundle", type=Path, required=needs_bundle, help="the folder that `export` wrote")
-    parser.add_argument("--gallery", type=Path, required=True, metavar="FILE", help="the enrolled palms")
+def add_bundle_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--bundle", help="the folder that `export` wrote (default: the packaged starter)")
+
+
+def add_gallery_option(parser: ArgumentParser) -> None:
+    purpose = "the enrolled palms (default gallery.db)"
+    parser.add_argument("--gallery", type=Path, default=Path("gallery.db"), metavar="FILE", help=purpose)
 
 
 def add_boxes_option(parser: ArgumentParser) -> None:

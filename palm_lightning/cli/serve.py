@@ -5,11 +5,12 @@ import re
 from argparse import ArgumentParser
 from pathlib import Path
 
-from palm_lightning.cli.options import add_gallery_options
+from palm_lightning.cli.options import add_bundle_option, add_gallery_option
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
-    add_gallery_options(parser)
+    add_bundle_option(parser)
+    add_gallery_option(parser)
     parser.add_argument("--host", default="127.0.0.1", help="any but loopback turns on a token and TLS")
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--certificate", type=Path, metavar="PEM", help="by default a self-signed one is made")

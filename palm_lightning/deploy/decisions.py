@@ -1,21 +1,28 @@
 """Enrolling, verifying and identifying (DeepMPV+, Algorithm 2 and section 5.5)."""
 
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
 
 import numpy as np
 
-from palm_lightning.deploy.bundle import TEMPLATES_PER_PALM, Bundle, Scan
-from palm_lightning.deploy.gallery import Gallery, NotEnrolled, Palm, checked_name
+from palm_lightning.deploy.bundle import Bundle, Scan
+from palm_lightning.deploy.enrolment import scans_to_enrol
+from palm_lightning.deploy.gallery import AlreadyEnrolled, Gallery, NotEnrolled, Palm, checked_name
+from palm_lightning.deploy.packaged import bundle_folder
+from palm_lightning.deploy.shortlist import Shortlist
 from palm_lightning.errors import FailedScan, InputError
 from palm_lightning.images import Picture
 
 # Palms get a full score in the order of their embeddings' likeness, in these stages, until one matches clearly:
 # with the score of a FAR that is this many times lower, which no later palm will beat by chance.
-STAGES, _CLEARLY = (8, 64, 1024), 1e4
+STAGES, _CLEARLY = (8, 64, 2048), 1e4
+# A new palm is scored against this many of the likeliest. Nine pairs of embeddings choose them, so few are enough.
+_LOOKALIKES = 64
+#: A palm is taken for an enrolled one at a FAR this many times lower than an attempt's, since a mistake would keep its
+#: owner out for good.
+SURELY_ENROLLED = 30
 
 
 @dataclass(frozen=True)
@@ -31,52 +38,86 @@ class Decision:
 
 class PalmVerifier:
     """
+    >>> PalmVerifier().compare("1.jpg", "2.jpg").match
     >>> palms = PalmVerifier("bundle", "gallery.db")
     >>> palms.enroll("ana", ["1.jpg", "2.jpg", "3.jpg"], hand="left")
     >>> palms.verify("ana", "4.jpg").match
+
+    Args:
+        bundle: By default the packaged `starter`, in the version that the gallery was enrolled with.
+        gallery: The file of enrolled palms. `compare` needs none.
+        create: Whether a missing gallery is made.
     """
 
-    def __init__(self, bundle: Bundle | Path | str, gallery: Path | str | None = None, create: bool = True) -> None:
-        self.bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
-        self._gallery = Gallery(gallery, self.bundle.weights, create) if gallery else None
-        self._shortlist = _Shortlist()
+    def __init__(
+        self, bundle: Bundle | Path | str | None = None, gallery: Path | str | None = None, create: bool = True
+    ) -> None:
+        if not isinstance(bundle, Bundle):
+            stored = gallery and Path(gallery).is_file() and Path(gallery).stat().st_size
+            bundle = Bundle(bundle_folder(bundle, Gallery(gallery).enrolled_with if gallery and stored else None))
+        self.bundle = bundle
+        self._shortlist = Shortlist(Gallery(gallery, bundle.weights, create)) if gallery else None
+
+    @property
+    def shortlist(self) -> Shortlist:
+        if not self._shortlist:
+            raise InputError("Without a gallery, a PalmVerifier can only compare two photos. Give it a gallery's path.")
+        return self._shortlist
 
     @property
     def gallery(self) -> Gallery:
-        if not self._gallery:
-            raise InputError("Without a gallery, a PalmVerifier can only compare two photos. Give it a gallery's path.")
-        return self._gallery
+        return self.shortlist.gallery
 
     def compare(self, first: Picture | Scan, second: Picture | Scan) -> Decision:
-        """Whether two photos show the same palm. Nothing is stored."""
-        scans = self._scanned(first), self._scanned(second)
-        score = float(self.bundle.score(scans[0].templates, scans[1].templates[:1]).max())
-        match = self.bundle.accepts(max(scans, key=lambda scan: scan.quality.doubt), score)
+        """Whether two photos show the same palm, in either order. Nothing is stored."""
+        scans: list[Scan] = []
+        try:
+            for number, photo in enumerate((first, second), 1):  # noqa: B007 (the failure names it)
+                scans.append(self._scanned(photo))
+            score = max(float(self.bundle.score(a.templates, b.templates[:1]).max()) for a, b in (scans, scans[::-1]))
+            number = 1 + (scans[1].quality.doubt > scans[0].quality.doubt)
+            match = self.bundle.accepts(scans[number - 1], score)
+        except FailedScan as error:
+            raise error.of_photo(number) from error
         return Decision(match, None, None, score, *self.bundle.threshold(), self.bundle.warning)
 
     def enroll(self, name: str, photos: Sequence[Picture], hand: str = "unspecified", replace: bool = False) -> None:
-        """Stores all of the photos' templates, or raises and stores nothing."""
-        checked_name(name)
-        if not 1 <= len(photos) <= TEMPLATES_PER_PALM:
-            raise InputError(f"A palm is enrolled from up to {TEMPLATES_PER_PALM} photos, not {len(photos)}.")
-        scans = []
-        for number, photo in enumerate(photos, 1):
-            try:
-                scans.append(self.bundle.scan(photo))
-            except FailedScan as error:
-                raise error.about(f"photo {number}") from error
-        templates = np.stack([scan.templates[0] for scan in scans])
-        scores = np.stack([self.bundle.score(scan.templates, templates).max(0) for scan in scans])
-        alike = (np.maximum(scores, scores.T) >= self.bundle.threshold()[0]) & ~np.eye(len(scans), dtype=bool)
-        # Among three photos or fewer, each having a partner means that all are linked.
-        if len(scans) > 1 and (strays := np.flatnonzero(~alike.any(1))).size:
-            which = (
-                f"Photo {strays[0] + 1} doesn't match the others"
-                if len(strays) == 1
-                else "The photos don't match each other"
-            )
-            raise InputError(f"{which}, so nothing was enrolled. Use sharp photos of one and the same palm.")
-        self.gallery.add(name, hand, templates, np.stack([scan.embeddings[0] for scan in scans]), replace)
+        """Stores all of the photos' templates, or raises and changes nothing. A palm is enrolled only once."""
+        name, scans = checked_name(name), scans_to_enrol(self.bundle, photos)
+        likeliest, considered = self.shortlist.nearest(np.concatenate([scan.embeddings for scan in scans]), _LOOKALIKES)
+        threshold = self.bundle.threshold(SURELY_ENROLLED * len(considered))[0]
+        probes = np.concatenate([scan.templates for scan in scans])
+
+        def same_palms(ids: list[int]) -> list[Palm]:
+            others = [palm for palm in self.gallery.palms(ids) if (palm.name, palm.hand) != (name, hand)]
+            return list(compress(others, self._scores(probes, others) >= threshold)) if others else []
+
+        known = same_palms(likeliest)  # most of the work, before other writers have to wait
+
+        def admit() -> list[str]:
+            found = known + same_palms([entry.id for entry in self.gallery.entries() - considered])
+            for palm in found:
+                # A palm that was enrolled without its hand may be given one.
+                replaceable = (palm.name, palm.hand) == (name, "unspecified")
+                if not (replace and replaceable):
+                    fix = "Ask to `replace` it" if replaceable else "To enrol it anew, delete that first"
+                    message = f"This palm is already enrolled as {palm.name} ({palm.hand} hand). {fix}."
+                    raise AlreadyEnrolled(message, replaceable)
+            return [palm.hand for palm in found]
+
+        templates, embeddings = zip(*((scan.templates[0], scan.embeddings[0]) for scan in scans))
+        self.gallery.add(name, hand, np.stack(templates), np.stack(embeddings), replace, admit)
+
+    def move(self, name: str, photos: Sequence[Picture], old: "PalmVerifier") -> str:
+        """Brings a palm over from the gallery of another model, from new photos that it accepts. Returns the hand."""
+        if old.gallery.path.samefile(self.gallery.path):
+            raise InputError("The old and the new gallery are the same file. Name a new one as `gallery`.")
+        hands = {old.verify(name, photo).hand for photo in photos}
+        if len(hands) != 1 or not (hand := hands.pop()):
+            raise InputError(f"The photos don't all match one enrolled palm of {name}, so nothing was moved.")
+        self.enroll(name, photos, hand, replace=True)  # which also finishes a move that was interrupted
+        old.gallery.delete(name, hand)
+        return hand
 
     def verify(self, name: str, photo: Picture | Scan) -> Decision:
         """Whether the photo shows any of this person's enrolled palms."""
@@ -88,7 +129,8 @@ class PalmVerifier:
     def identify(self, photo: Picture | Scan) -> Decision:
         """The threshold rises with the gallery's size, so that the whole search keeps the bundle's FAR."""
         scan = self._scanned(photo)
-        candidates, searched = self._shortlist.nearest(self.gallery, scan.embeddings)
+        candidates, considered = self.shortlist.nearest(scan.embeddings, STAGES[-1])
+        searched = len(considered)
         best: tuple[float, Palm | None] = -np.inf, None
         for start, end in pairwise((0, *STAGES)):
             if palms := self.gallery.palms(candidates[start:end]):
@@ -102,41 +144,16 @@ class PalmVerifier:
     def _scanned(self, photo: Picture | Scan) -> Scan:
         return photo if isinstance(photo, Scan) else self.bundle.scan(photo)
 
+    def _scores(self, probes: np.ndarray, palms: list[Palm]) -> np.ndarray:
+        """Each palm's best."""
+        scores = self.bundle.score(probes, np.concatenate([palm.templates for palm in palms])).max(0)
+        return np.maximum.reduceat(scores, np.cumsum([0, *(len(palm.templates) for palm in palms[:-1])]))
+
     def _best(self, scan: Scan, palms: list[Palm]) -> tuple[float, Palm]:
-        scores = self.bundle.score(scan.templates, np.concatenate([palm.templates for palm in palms])).max(0)
-        return float(scores.max()), [palm for palm in palms for _ in palm.templates][scores.argmax()]
+        scores = self._scores(scan.templates, palms)
+        return float(scores.max()), palms[scores.argmax()]
 
     def _decide(self, scan: Scan, score: float, owner: Palm, searched: int) -> Decision:
         match = self.bundle.accepts(scan, score, searched)
         name, hand = (owner.name, owner.hand) if match else (None, None)
         return Decision(match, name, hand, score, *self.bundle.threshold(searched), self.bundle.warning)
-
-
-class _Shortlist:
-    """The gallery's embeddings in memory, kept current with whatever any process enrols or deletes."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.owners, self.last_id = np.empty(0, np.int64), 0
-        self.embeddings = np.empty((0, 0), np.float32)
-
-    def nearest(self, gallery: Gallery, probes: np.ndarray) -> tuple[list[int], int]:
-        """The ids of the likeliest palms, and the number that are enrolled."""
-        ids = gallery.ids()
-        if len(ids) <= STAGES[0]:
-            return ids, len(ids)
-        with self.lock:
-            self._refresh(gallery, ids)
-            likeliest = self.owners[np.argsort(-(probes @ self.embeddings.T).max(0))[: TEMPLATES_PER_PALM * STAGES[-1]]]
-        return list(dict.fromkeys(likeliest.tolist()))[: STAGES[-1]], len(ids)
-
-    def _refresh(self, gallery: Gallery, ids: list[int]) -> None:
-        deleted = ~np.isin(self.owners, ids) & (self.owners <= max(ids))
-        if deleted.any():
-            self.owners, self.embeddings = self.owners[~deleted], self.embeddings[~deleted]
-        if new := list(gallery.embeddings_after(self.last_id)):
-            self.last_id = new[-1][0]
-            self.owners = np.append(self.owners, [number for number, rows in new for _ in rows])
-            self.embeddings = np.concatenate(
-                [self.embeddings.reshape(-1, new[0][1].shape[1]), *(rows for _, rows in new)]
-            )

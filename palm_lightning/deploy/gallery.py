@@ -3,14 +3,17 @@
 import io
 import os
 import sqlite3
+import time
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from palm_lightning.deploy.packaged import starter_with
 from palm_lightning.errors import InputError
 from palm_lightning.files import check_format
 
@@ -19,7 +22,7 @@ HANDS = ("left", "right", "unspecified")
 _APPLICATION = int.from_bytes(b"PALM")
 _SCHEMA = (
     "CREATE TABLE bundle (weights TEXT NOT NULL)",
-    # One row a palm, so that it is there whole or not at all. Ids are never reused, so readers can cache by them.
+    # One row a palm, so that it is there whole or not at all.
     """CREATE TABLE palms (
         id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL, hand TEXT NOT NULL, count INTEGER NOT NULL,
         embeddings BLOB NOT NULL, templates BLOB NOT NULL, UNIQUE (name, hand))""",
@@ -29,11 +32,27 @@ _SCHEMA = (
 
 
 class AlreadyEnrolled(InputError):
-    pass
+    """It is `replaceable` where enrolling with `replace` would succeed."""
+
+    def __init__(self, message: str, replaceable: bool = False) -> None:
+        super().__init__(message)
+        self.replaceable = replaceable
 
 
 class NotEnrolled(InputError):
     pass
+
+
+class UnusableGallery(InputError):
+    pass
+
+
+class Entry(NamedTuple):
+    """An id is the time of the enrolment, so none comes back for another palm after a backup is restored."""
+
+    id: int
+    name: str
+    hand: str
 
 
 @dataclass(frozen=True)
@@ -48,6 +67,7 @@ class Gallery:
 
     def __init__(self, path: Path | str, weights: str | None = None, create: bool = False) -> None:
         self.path = Path(path)
+        self.weights: str | None = None
         if create:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))
@@ -59,27 +79,31 @@ class Gallery:
                 for statement in _SCHEMA:
                     database.execute(statement)
                 database.execute("INSERT INTO bundle VALUES (?)", [weights])
-            application, version = (
-                database.execute(f"PRAGMA {key}").fetchone()[0] for key in ("application_id", "user_version")
-            )
-            check_format({"format": version} if application == _APPLICATION else None, FORMAT, self.path)
-            if weights and database.execute("SELECT weights FROM bundle").fetchone()[0] != weights:
-                raise InputError(
-                    f"{path} was enrolled with a bundle that has other weights, whose templates can't be "
-                    "compared with this one's. Use that bundle, or enrol everyone again in a new gallery."
-                )
+            self.enrolled_with = self._check(database, weights)
+        self.weights = weights  # checked at each use, since another file may take this one's place
 
-    def add(self, name: str, hand: str, templates: np.ndarray, embeddings: np.ndarray, replace: bool = False) -> None:
+    def add(
+        self,
+        name: str,
+        hand: str,
+        templates: np.ndarray,
+        embeddings: np.ndarray,
+        replace: bool = False,
+        admit: Callable[[], Sequence[str]] = tuple,
+    ) -> None:
+        """`admit` runs while nobody else can write. It raises, or names this person's further hands to replace."""
         name = checked_name(name)
         if hand not in HANDS:
             raise InputError(f"The hand is {hand!r}; choose left or right.")
         row = [name, hand, len(templates), embeddings.astype("<f4").tobytes(), _packed(templates)]
         with self._transaction(writing=True) as database:
-            if replace:
-                database.execute("DELETE FROM palms WHERE name = ? AND hand = ?", [name, hand])
-            if not database.execute("INSERT OR IGNORE INTO palms VALUES (NULL, ?, ?, ?, ?, ?)", row).rowcount:
+            further, last_id = admit(), database.execute("SELECT coalesce(max(id), 0) FROM palms").fetchone()[0]
+            for replaced in [hand, *further] if replace else []:
+                database.execute("DELETE FROM palms WHERE name = ? AND hand = ?", [name, replaced])
+            number = max(time.time_ns(), last_id + 1)
+            if not database.execute("INSERT OR IGNORE INTO palms VALUES (?, ?, ?, ?, ?, ?)", [number, *row]).rowcount:
                 raise AlreadyEnrolled(
-                    f"{name} is already enrolled ({hand} hand). Name the other hand, or ask to replace it."
+                    f"{name} is already enrolled ({hand} hand). Name the other hand, or ask to `replace` it.", True
                 )
 
     def delete(self, name: str, hand: str | None = None) -> int:
@@ -95,6 +119,10 @@ class Gallery:
             rows = database.execute("SELECT name, hand, count FROM palms ORDER BY name, hand")
             return [{"name": name, "hand": hand, "templates": count} for name, hand, count in rows]
 
+    def entries(self) -> set[Entry]:
+        with self._transaction() as database:
+            return set(map(Entry._make, database.execute("SELECT id, name, hand FROM palms")))
+
     def ids(self, name: str | None = None) -> list[int]:
         with self._transaction() as database:
             where, values = (" WHERE name = ?", [checked_name(name)]) if name is not None else ("", [])
@@ -107,11 +135,29 @@ class Gallery:
             rows = (row for number in ids for row in database.execute(query, [number]))
             return [Palm(name, hand, np.load(io.BytesIO(templates))) for name, hand, templates in rows]
 
-    def embeddings_after(self, last_id: int) -> Iterator[tuple[int, np.ndarray]]:
+    def embeddings(self, ids: Sequence[int]) -> list[tuple[int, np.ndarray]]:
+        """Of those that are still enrolled, with their ids."""
         with self._transaction() as database:
-            rows = database.execute("SELECT id, count, embeddings FROM palms WHERE id > ? ORDER BY id", [last_id])
-            for number, count, content in rows:
-                yield number, np.frombuffer(content, "<f4").reshape(count, -1)
+            query = "SELECT id, count, embeddings FROM palms WHERE id = ?"
+            rows = (row for number in ids for row in database.execute(query, [number]))
+            return [(number, np.frombuffer(content, "<f4").reshape(count, -1)) for number, count, content in rows]
+
+    def _check(self, database: sqlite3.Connection, weights: str | None) -> str:
+        """Returns the weights that the gallery was enrolled with."""
+        application, version = (
+            database.execute(f"PRAGMA {key}").fetchone()[0] for key in ("application_id", "user_version")
+        )
+        check_format({"format": version} if application == _APPLICATION else None, FORMAT, self.path)
+        (own,) = database.execute("SELECT weights FROM bundle").fetchone()
+        if weights and own != weights:
+            packaged = starter_with(own)
+            which = f"`bundle={packaged.name}`" if packaged else f"the bundle whose model card begins with {own[:8]}"
+            raise UnusableGallery(
+                f"{self.path} was enrolled with other weights, whose templates can't be compared with this bundle's. "
+                f"Go on using it with {which}. To change the model, start a new gallery, and bring each person over "
+                "from new photos with `palm-lightning move`."
+            )
+        return own
 
     @contextmanager
     def _transaction(self, writing: bool = False) -> Iterator[sqlite3.Connection]:
@@ -123,10 +169,12 @@ class Gallery:
                     "PRAGMA secure_delete = ON; PRAGMA synchronous = EXTRA; PRAGMA trusted_schema = OFF"
                 )
                 database.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+                if self.weights:
+                    self._check(database, self.weights)
                 yield database
                 database.execute("COMMIT")
         except sqlite3.Error as error:
-            raise InputError(f"The gallery {self.path} can't be used: {error}.") from error
+            raise UnusableGallery(f"The gallery {self.path} can't be used: {error}.") from error
 
 
 def checked_name(name: str) -> str:

@@ -12,6 +12,7 @@ import uvicorn
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from palm_lightning.deploy.app import create_app
 from palm_lightning.deploy.decisions import PalmVerifier
@@ -44,6 +45,7 @@ def serve(
             log_level="warning",
             proxy_headers=False,  # or a client could choose its own address, and escape the rate limit
             ws="none",
+            limit_concurrency=1000,  # each waiting connection holds a buffer
         )
         try:
             config.load()
@@ -53,6 +55,7 @@ def serve(
     lines.insert(0, f"Open {'https' if certificate else 'http'}://{shown}:{port}/{f'#{token}' if token else ''}")
     if address.is_unspecified:
         lines.append(f"If the phone doesn't know {shown}, use this machine's address on the network instead.")
+    lines.append(f"Palms are enrolled in {palms.gallery.path}.")
     lines += filter(
         None, [palms.bundle.warning, "There is no liveness detection: a picture of an enrolled palm is accepted."]
     )
@@ -71,9 +74,13 @@ def write_self_signed(path: Path, host: str) -> str:
     builder = x509.CertificateBuilder(
         name, name, key.public_key(), x509.random_serial_number(), now - timedelta(1), now + timedelta(365)
     )
-    certificate = builder.add_extension(x509.SubjectAlternativeName([subject]), critical=False).sign(
-        key, hashes.SHA256()
+    extensions = (
+        x509.SubjectAlternativeName([subject]),
+        x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),  # which Apple's devices require
     )
+    for extension in extensions:
+        builder = builder.add_extension(extension, critical=False)
+    certificate = builder.sign(key, hashes.SHA256())
     pem = serialization.Encoding.PEM
     path.write_bytes(
         certificate.public_bytes(pem)

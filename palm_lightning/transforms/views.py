@@ -77,7 +77,9 @@ class Views(Described, nn.Module):
         angle, lost = draws.around(math.pi), draws.chance(self.squeezed) * draws.uniform(0.05, 0.36)
         axis = torch.stack([angle.cos(), angle.sin()], 1)[..., None]
         change = -lost[:, None, None] * axis * axis.mT
-        return torch.eye(2, 3, device=sizes.device) + torch.cat([change, -(change * sizes[:, None] / 2).sum(2, True)], 2)
+        return torch.eye(2, 3, device=sizes.device) + torch.cat(
+            [change, -(change * sizes[:, None] / 2).sum(2, True)], 2
+        )
 
     def _transform(self, sizes: Tensor, frames: Tensor, side: int, window: Roi, draws: Draws) -> Tensor:
         across, close = frames[:, 1] - frames[:, 0], draws.chance(self.close_up, 1)

@@ -1,7 +1,9 @@
 import shutil
+from types import SimpleNamespace
 
+import cv2
 import pytest
-from helpers import ROOT, hands, save_image
+from helpers import ROOT, hands, save_image, start
 
 from palm_lightning.cli.main import main
 
@@ -44,3 +46,27 @@ def people(tmp_path_factory):
         ]
         for name, person in (("ana", 0), ("ben", 1))
     }
+
+
+@pytest.fixture(scope="session")
+def spoiled(tmp_path_factory):
+    """Photos of Ana's palm, by the reason for which each fails."""
+    root, pixels = tmp_path_factory.mktemp("spoiled"), hands(0, 0, 1, closer_than=55)[0][0]
+    pictures = {"dark": pixels // 16, "blurred": cv2.GaussianBlur(pixels, (0, 0), 5), "no_hand": pixels * 0 + 128}
+    return {reason: save_image(root / f"{reason}.png", picture) for reason, picture in pictures.items()}
+
+
+@pytest.fixture
+def serve():
+    processes = []
+
+    def run(*options):
+        processes.append(start("serve", "--port=0", *options))
+        line = processes[-1].stdout.readline()
+        assert line.startswith("Open "), line + processes[-1].stdout.read()
+        return SimpleNamespace(url=line.split()[1], process=processes[-1])
+
+    yield run
+    for process in processes:
+        process.kill()
+        process.communicate()

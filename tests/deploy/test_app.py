@@ -1,65 +1,58 @@
+"""The HTTP API of a real server."""
+
 import base64
 import io
-import itertools
-import os
+import json
 import shutil
+import socket
 import ssl
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
+from pathlib import Path
 
 import httpx
 import pytest
-from helpers import start, wait_for
-from PIL import Image, ImageOps
-from playwright.sync_api import expect, sync_playwright
+from cryptography import x509
+from helpers import finish, hands, save_image, start, wait_for
+from openapi_spec_validator import validate
+from PIL import Image
 
+from palm_lightning.deploy import Bundle
 from palm_lightning.deploy.gallery import Gallery
 from palm_lightning.deploy.guards import MAX_UPLOAD
-
-
-@pytest.fixture
-def serve(bundle):
-    processes = []
-
-    def run(*options):
-        processes.append(start("serve", "--bundle", bundle, "--gallery=gallery.db", "--port=0", *options))
-        line = processes[-1].stdout.readline()
-        assert line.startswith("Open "), line + processes[-1].stdout.read()
-        return SimpleNamespace(url=line.split()[1], process=processes[-1])
-
-    yield run
-    for process in processes:
-        process.kill()
-        process.communicate()
+from palm_lightning.files import write_json
 
 
 def client(url, **options):
     return httpx.Client(base_url=url, trust_env=False, timeout=120, **options)
 
 
-def enrolment(name, photos):
-    return {"name": name, "photos": [base64.b64encode(photo.read_bytes()).decode() for photo in photos]}
+def enrolment(name, photos, **fields):
+    return {"name": name, "photos": [base64.b64encode(photo.read_bytes()).decode() for photo in photos], **fields}
 
 
-def test_twenty_clients_and_a_kill_lose_nothing_confirmed(serve, people):
+def test_twenty_clients_and_a_kill_lose_nothing_confirmed_and_enrol_no_palm_twice(serve, tmp_path):
     server = serve()
+    photos = [save_image(tmp_path / f"{person}.png", hands(person, 0, 1, closer_than=55)[0][0]) for person in range(32)]
 
-    def enrol(name):
+    def enrol(name, person):
         try:
             with client(server.url) as http:
-                status = http.post("/api/palms", json=enrolment(name, people["ana"][:3])).status_code
+                status = http.post("/api/palms", json=enrolment(name, [photos[person]])).status_code
         except httpx.TransportError:
             return None
         if name.startswith("late"):
             server.process.kill()
         return status
 
+    early, late = ([f"{when}{number}" for number in range(20)] for when in ("early", "late"))
     with ThreadPoolExecutor(20) as pool:
-        assert sorted(pool.map(enrol, [str(number % 18) for number in range(20)])) == [201] * 18 + [409] * 2
-        late = dict(zip(names := [f"late{number}" for number in range(20)], pool.map(enrol, names)))
-    stored = {row["name"]: row["templates"] for row in Gallery("gallery.db").listing()}
-    assert {name for name, status in late.items() if status == 201} | set(map(str, range(18))) <= set(stored)
-    assert set(stored.values()) == {3} and None in late.values()
+        statuses = dict(zip(early, pool.map(enrol, early, [0] * 9 + [*range(1, 12)])))
+        assert sorted(statuses.values()) == [201] * 12 + [409] * 8
+        statuses |= dict(zip(late, pool.map(enrol, late, range(12, 32))))
+    stored = {row["name"] for row in Gallery("gallery.db").listing()}
+    assert {name for name, status in statuses.items() if status == 201} <= stored and None in statuses.values()
+    assert len(stored & set(early)) == 12
 
 
 def test_the_guards(serve, people):
@@ -70,6 +63,10 @@ def test_the_guards(serve, people):
     assert http.post("/api/locate", content=bytes(MAX_UPLOAD + 1)).status_code == 413
     assert http.post("/api/locate", content=iter([b"x"])).status_code == 411
     assert "not an image" in http.post("/api/locate", content=b"x").json()["error"]
+    for wrong in (b"{", b"[" * 10**5, b"[" + b"[]," * 10**5 + b"[]]", json.dumps(body | {"hand": "third"})):
+        response = http.post("/api/palms", content=wrong)
+        assert response.status_code == 400 and len(response.text) < 400
+    assert http.post("/api/palms", json=enrolment("ana", ana)).status_code == 400
     assert http.post("/api/palms", json=body).status_code == 201
 
     def verify(photo):
@@ -79,87 +76,100 @@ def test_the_guards(serve, people):
     assert answer["match"] and "score" not in answer and "generated" in answer["warning"]
     with ThreadPoolExecutor(8) as pool:
         assert sorted(response.status_code for response in pool.map(verify, [ben[3]] * 8)) == [200] * 5 + [429] * 3
-    assert verify(ana[3]).status_code == 429
+    waiting = verify(ana[3])
+    assert waiting.status_code == 429 and 0 < int(waiting.headers["Retry-After"]) == waiting.json()["retry_after"] <= 60
 
 
-def test_beyond_loopback_it_needs_tls_and_a_token(serve):
-    address, token = serve("--host=0.0.0.0").url.split("/#")
-    port = address.rpartition(":")[2]
-    assert address.startswith("https://") and len(token) >= 32
-    http = client(f"https://127.0.0.1:{port}", verify=ssl._create_unverified_context())
-    statuses = [
-        http.get("/api/palms", headers={"Authorization": f"Bearer {tried}"}).status_code for tried in ("wrong", token)
-    ]
-    assert statuses == [401, 200]
-    with pytest.raises(httpx.TransportError):
-        client(f"http://127.0.0.1:{port}").get("/")
+def test_the_openapi_description_is_valid_and_holds_every_request(serve):
+    description = client(serve().url).get("/openapi.json").json()
+    validate(description)
+    operations = {(method, path): each for path, by in description["paths"].items() for method, each in by.items()}
+    assert len(operations) == 7 and "security" not in operations.pop(("get", "/api/health"))
+    assert all(each["security"] and ("requestBody" in each) == (key[0] == "post") for key, each in operations.items())
 
 
-CORNER_GREY = """() => {
-    const pen = document.createElement("canvas").getContext("2d");
-    pen.drawImage(camera, 0, 0);
-    return pen.getImageData(4, 4, 1, 1).data[0];
-}"""
+@pytest.mark.parametrize("given", [False, True], ids=["self-signed", "given"])
+def test_beyond_loopback_it_needs_tls_and_a_token(serve, people, monkeypatch, given):
+    options = ["--host=0.0.0.0"]
+    if given:
+        making = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out own.pem -subj /CN=palms.test -addext"
+        subprocess.run([*making.split(), "subjectAltName=DNS:palms.test"], check=True, capture_output=True)
+        options += ["--certificate=own.pem", "--key=key.pem"]
+        monkeypatch.setenv("PALM_TOKEN", "a-token-of-my-own-that-is-long-enough")
+    server = serve(*options)
+    address, token = server.url.split("/#")
+    port = int(address.rpartition(":")[2])
+    assert address.startswith("https://") and len(token) >= 32 and given == token.startswith("a-token")
+    trusted = Path("own.pem").read_text() if given else ssl.get_server_certificate(("127.0.0.1", port))
+    if not given:
+        certificate = x509.load_pem_x509_certificate(trusted.encode())
+        assert (
+            certificate.fingerprint(certificate.signature_hash_algorithm).hex(":") in server.process.stdout.readline()
+        )
+        (usage,) = certificate.extensions.get_extension_for_class(x509.ExtendedKeyUsage).value
+        assert usage.dotted_string == "1.3.6.1.5.5.7.3.1"  # serverAuth
+
+    http = client(f"https://127.0.0.1:{port}", verify=ssl.create_default_context(cadata=trusted))
+    named = {"sni_hostname": "palms.test" if given else socket.gethostname()}
+    body = enrolment("ana", people["ana"][:3])
+    for headers, status in (
+        ({}, 401),
+        ({"Authorization": "Bearer wrong"}, 401),
+        ({"Authorization": f"Bearer {token}"}, 201),
+    ):
+        assert http.post("/api/palms", json=body, headers=headers, extensions=named).status_code == status
+    assert http.get("/api/health", extensions=named).json() == {"healthy": True}
+    for untrusting in (client(f"http://127.0.0.1:{port}"), client(f"https://127.0.0.1:{port}")):
+        with pytest.raises(httpx.TransportError):
+            untrusting.get("/")
 
 
-@pytest.mark.skipif(not shutil.which("chromium") and not os.environ.get("CI"), reason="needs chromium")
-def test_the_page_with_a_fake_camera(serve, people, tmp_path):
-    url, camera, requests = serve().url, tmp_path / "camera.mjpeg", []
-    greys = itertools.cycle([30, 130, 230])
+def test_a_running_server_follows_its_files(serve, cli, people, tmp_path):
+    cli("export", "starter", "--out=bundle")
+    http, manifest = client(serve("--bundle=bundle").url), Bundle("bundle").manifest
 
-    def show(photo):
-        """Returns the grey of a corner that tells this picture from the one before."""
-        picture = ImageOps.pad(Image.open(photo) if photo else Image.new("RGB", (9, 9), "tan"), (768, 768))
-        picture.paste((grey := next(greys),) * 3, (0, 0, 16, 16))
-        picture.save(frame := io.BytesIO(), "JPEG", quality=95)
-        (tmp_path / "next").write_bytes(frame.getvalue() * 2)
-        (tmp_path / "next").replace(camera)
-        return grey
+    def verify():
+        return http.post("/api/verify?name=ana", content=people["ana"][3].read_bytes())
 
-    def restarted_camera_shows(grey):
-        """Chromium reads the file when the device opens, but may keep it open across a quick restart."""
-        page.check("#upload")
-        page.wait_for_timeout(200)
-        page.uncheck("#upload")
-        wait_for(lambda: page.evaluate("camera.readyState >= 2"))
-        return abs(page.evaluate(CORNER_GREY) - grey) < 40
+    http.post("/api/palms", json=enrolment("ana", people["ana"][:3]))
+    shutil.copy("gallery.db", "backup.db")
+    strict = {"calibration": manifest["calibration"] | {"levels": [[1e-4, 0.99]]}}
+    for changes, match in ((strict, False), ({}, True), (strict | {"weights": "of another model"}, True)):
+        write_json(tmp_path / "bundle/bundle.json", manifest | changes)
+        assert verify().json()["match"] == match
 
-    def press(button, photo, result, kind):
-        grey = show(photo)
-        wait_for(lambda: restarted_camera_shows(grey))
-        expect(page.locator("#hint")).to_have_text("Palm found" if photo else "Show an open palm")
-        page.click(button)
-        expect(page.locator("#result")).to_contain_text(result)
-        expect(page.locator(button)).to_be_enabled()
-        page.screenshot(path=tmp_path / f"{kind}.png")
+    Gallery("other.db", "other weights", create=True).path.replace("gallery.db")
+    assert verify().status_code == http.get("/api/health").status_code == 503
+    shutil.copy("backup.db", "gallery.db")
+    assert verify().json()["match"] and http.get("/api/health").json() == {"healthy": True}
 
-    show(None)
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        flags = [
-            "--use-fake-ui-for-media-stream",
-            "--use-fake-device-for-media-stream",
-            f"--use-file-for-fake-video-capture={camera}",
-        ]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        page = browser.new_page(viewport={"width": 390, "height": 780})
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(url)
-        page.fill("#name", "<b>Ana</b>")
-        for third, result in enumerate(["Photo 1 of 3", "Photo 2 of 3", "is enrolled"], 1):
-            press("#left", people["ana"][third - 1], result, f"enrol-{third}")
-            expect(page.locator("#left")).to_have_attribute("data-thirds", str(third))
-        press("#verify", people["ana"][3], "succeeded", "accept")
-        press("#verify", people["ben"][3], "Verification failed", "reject")
-        press("#verify", None, "Scan failed, try again", "failed-scan")
 
-        page.check("#upload")
-        with page.expect_file_chooser() as chooser:
-            page.click("#verify")
-        chooser.value.set_files(people["ana"][3])
-        expect(page.locator("#result")).to_contain_text("succeeded")
-        expect(page.locator("#warning")).to_contain_text("generated")
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.click("#left")
-        expect(page.locator("#left")).to_have_attribute("data-thirds", "0")
-    assert all(request.startswith(url) for request in requests)
+@pytest.mark.parametrize("graph", ["locate", "encode", "score"])
+def test_a_damaged_graph_keeps_the_server_from_starting(cli, tmp_path, graph):
+    cli("export", "starter", "--out=bundle")
+    (tmp_path / f"bundle/{graph}.onnx").write_bytes(b"x")
+    output = finish(start("serve", "--bundle=bundle", "--port=0"), status=2, timeout=60)
+    assert f"{graph}.onnx is damaged" in output and "Open " not in output
+
+
+@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads Linux's record of a process's peak memory")
+def test_many_large_uploads_take_bounded_memory(serve):
+    server = serve()
+
+    def peak_megabytes():
+        return int(Path(f"/proc/{server.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1000
+
+    def png(mode, size):
+        Image.new(mode, size).save(content := io.BytesIO(), "PNG", compress_level=1)
+        return content.getvalue()
+
+    def send(content):
+        with client(server.url) as http:
+            return http.post("/api/locate", content=content).status_code
+
+    wait_for(lambda: send(b"x") == 400)
+    before = peak_megabytes()
+    uploads = [png("1", (15500, 15500))] * 3 + [png("RGB", (8000, 6000))] * 4 + [bytes(59_000_000)] * 20
+    with ThreadPoolExecutor(len(uploads)) as pool:
+        assert list(pool.map(send, uploads)) == [413] * 3 + [422] * 4 + [400] * 20
+    assert peak_megabytes() - before < 800

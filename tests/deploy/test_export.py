@@ -5,11 +5,11 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 import torch
-from helpers import finish, start
-from PIL import Image
+from helpers import finish, save_image, start
+from PIL import Image, ImageFilter
 
 from palm_lightning.data.shards import Shards
-from palm_lightning.deploy import Bundle
+from palm_lightning.deploy import Bundle, PalmVerifier
 from palm_lightning.deploy.export.calibration import BundleMatcher
 from palm_lightning.errors import InputError
 from palm_lightning.evaluation.bench import Bench
@@ -17,6 +17,7 @@ from palm_lightning.geometry import Roi, cut_roi
 from palm_lightning.images import Photo
 from palm_lightning.locators.named import locator_named
 from palm_lightning.matchers.named import trained_matcher
+from palm_lightning.runs import STARTER
 
 GRAPHS = ("locate", "crop", "encode", "score")
 
@@ -93,12 +94,50 @@ def test_a_damaged_or_newer_bundle_is_refused(own_bundle, people):
         Bundle(own_bundle)
 
 
+def test_photos_that_were_not_enrolled_are_identified_and_compared(bundle, people):
+    palms = PalmVerifier(bundle, "gallery.db")
+    for name, photos in people.items():
+        palms.enroll(name, photos[:3])
+    assert palms.identify(Image.open(people["ana"][3])).name == "ana"
+    (ana, ben), without_gallery = people.values(), PalmVerifier(bundle)
+    assert without_gallery.compare(ana[0], ana[1]).match and not without_gallery.compare(ana[0], ben[0]).match
+    with pytest.raises(InputError, match="gallery"):
+        without_gallery.identify(ana[0])
+
+
+def test_a_bundle_from_before_the_check_refuses_poor_photos_too(cli, own_bundle, people, tmp_path):
+    manifest = json.loads((own_bundle / "bundle.json").read_text())
+    del manifest["discounts_poor_skin"]
+    (own_bundle / "bundle.json").write_text(json.dumps(manifest))
+    blurred = save_image(
+        tmp_path / "blurred.png", np.array(Image.open(people["ana"][1]).filter(ImageFilter.GaussianBlur(4)))
+    )
+    stored = ["--bundle", own_bundle, "--gallery=gallery.db"]
+    assert json.loads(cli("enroll", "ana", blurred, *stored, status=3))["reason"] == "blurred"
+    cli("enroll", "ana", *people["ana"][:3], *stored)
+    for command in (["verify", "ana"], ["identify"]):
+        answer = json.loads(cli(*command, blurred, *stored, status=3))
+        assert answer["reason"] == "blurred" and "Hold still" in answer["error"]
+
+
 def test_int8_is_measured_and_has_its_own_threshold(cli, patch_run, bundle):
-    assert "with int8" in cli("export", patch_run, "--far=2e-3", "--int8", "--out=small")
+    """With a detector that is not the packaged one, so that its graph is converted too."""
+    torch.save(torch.load(STARTER, weights_only=True), "tuned.ckpt")
+    assert "with int8" in cli("export", patch_run, "--far=2e-3", "--int8", "--detector=tuned.ckpt", "--out=small")
     small, full = Bundle("small"), Bundle(bundle)
+    assert small.manifest["detector"] != full.manifest["detector"]
     assert small.weights != full.weights and small.threshold() != full.threshold()
     assert small.manifest["checks"]["int8_eer"] < small.manifest["checks"]["float32_eer"] + 0.02
     assert (small.folder / "encode.onnx").stat().st_size < (bundle / "encode.onnx").stat().st_size / 2
+
+
+@pytest.mark.parametrize("value", [0, np.nan])
+def test_a_damaged_detector_is_refused(cli, patch_run, tmp_path, value):
+    content = torch.load(STARTER, weights_only=True)
+    content["state_dict"]["finder.network.blends.1.0.weight"].fill_(value)
+    torch.save(content, "damaged.ckpt")
+    assert "finds no palm" in cli("export", patch_run, "--detector=damaged.ckpt", "--far=0.01", "--out=new", status=2)
+    assert not (tmp_path / "new").exists()
 
 
 def test_a_cosine_verifier_exports_with_the_papers_detector(cli, trained, photos):

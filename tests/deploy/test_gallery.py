@@ -1,24 +1,28 @@
 import json
+import shutil
 import sqlite3
 import stat
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import save_image, start
-from PIL import Image, ImageFilter
+from helpers import hands, save_image, start
+from PIL import Image
 
+from palm_lightning.data.synthetic import hands as generator
+from palm_lightning.data.synthetic import skeleton
 from palm_lightning.deploy import Bundle, PalmVerifier, Scan
 from palm_lightning.deploy.gallery import Gallery
-from palm_lightning.errors import FailedScan, InputError
+from palm_lightning.errors import FailedScan
 from palm_lightning.quality import Quality
 
 
 @pytest.fixture
-def palms(cli, bundle):
+def palms(cli):
     def run(*arguments, status=0):
-        output = cli(*arguments, "--bundle", bundle, "--gallery=gallery.db", status=status)
+        output = cli(*arguments, status=status)
         return output if status == 2 else [json.loads(line) for line in output.splitlines()]
 
     return run
@@ -42,24 +46,13 @@ def test_enrol_verify_identify_and_delete(palms, people, tmp_path):
     pieces = [
         template[start : start + 64].tobytes()
         for template in stored.palms(stored.ids("ben"))[0].templates
-        for start in (0, 3000, 6500)
+        for start in (0, 3000, 30_000)
     ]
     assert any(piece in gallery.read_bytes() for piece in pieces)
     palms("gallery", "delete", "ben")
     assert not any(piece in path.read_bytes() for piece in pieces for path in tmp_path.glob("gallery.db*"))
     assert [row["templates"] for row in palms("gallery", "list")] == [3]
     assert palms("identify", ben[3], status=1)[0]["name"] is None
-
-
-def test_photos_that_were_not_enrolled_are_identified_and_compared(bundle, people):
-    palms = PalmVerifier(bundle, "gallery.db")
-    for name, photos in people.items():
-        palms.enroll(name, photos[:3])
-    assert palms.identify(Image.open(people["ana"][3])).name == "ana"
-    (ana, ben), without_gallery = people.values(), PalmVerifier(bundle)
-    assert without_gallery.compare(ana[0], ana[1]).match and not without_gallery.compare(ana[0], ben[0]).match
-    with pytest.raises(InputError, match="gallery"):
-        without_gallery.identify(ana[0])
 
 
 def test_enrolment_is_all_or_nothing_and_never_overwrites(palms, people, tmp_path):
@@ -72,27 +65,54 @@ def test_enrolment_is_all_or_nothing_and_never_overwrites(palms, people, tmp_pat
     assert "already enrolled" in palms("enroll", "x", *ben[:3], status=2)
     palms("enroll", "x", ben[0], blank, "--replace", status=3)
     palms("verify", "x", ana[3])
+    assert palms("enroll", "x", ben[0], ben[1], ben[0], "--replace", status=3)[0]["reason"] == "repeated"
     palms("enroll", "x", *ben[:3], "--replace")
     palms("verify", "x", ana[3], status=1)
 
 
-def test_a_bundle_from_before_the_check_refuses_poor_photos_too(cli, own_bundle, people, tmp_path):
-    manifest = json.loads((own_bundle / "bundle.json").read_text())
-    del manifest["discounts_poor_skin"]
-    (own_bundle / "bundle.json").write_text(json.dumps(manifest))
-    blurred = save_image(
-        tmp_path / "blurred.png", np.array(Image.open(people["ana"][1]).filter(ImageFilter.GaussianBlur(4)))
-    )
-    stored = ["--bundle", own_bundle, "--gallery=gallery.db"]
-    assert json.loads(cli("enroll", "ana", blurred, *stored, status=3))["reason"] == "blurred"
-    cli("enroll", "ana", *people["ana"][:3], *stored)
-    for command in (["verify", "ana"], ["identify"]):
-        answer = json.loads(cli(*command, blurred, *stored, status=3))
-        assert answer["reason"] == "blurred" and "Hold still" in answer["error"]
+def test_a_palm_is_enrolled_once_under_one_name(palms, people, tmp_path):
+    ana, ben = people.values()
+    mirrored = save_image(tmp_path / "mirrored.png", np.array(Image.open(ana[3]))[:, ::-1].copy())
+    palms("enroll", "ana", *ana[:2])
+    for again in (["Ana", ana[2]], ["cy", mirrored, "--replace"], ["ana", ana[3], "--hand=left"]):
+        assert "already enrolled as ana (unspecified hand)" in palms("enroll", *again, status=2)
+    palms("enroll", "ana", *ana[1:], "--hand=left", "--replace")
+    palms("enroll", "ana", ben[0], "--hand=right")
+    assert "(left hand)" in palms("enroll", "ana", ana[0], "--hand=right", "--replace", status=2)
+    assert [(row["hand"], row["templates"]) for row in palms("gallery", "list")] == [("left", 3), ("right", 1)]
+    palms("gallery", "delete", "ana", "--hand=left")
+    palms("identify", ana[0], status=1)
 
 
-def test_a_score_that_a_flaw_could_explain_is_a_failed_scan(bundle):
-    opened, scan = Bundle(bundle), Scan(np.empty(0), np.empty(0), Quality("shadowed", doubt=3))
+def test_a_photo_that_would_make_a_poor_template_is_good_enough_to_verify(people):
+    palms, photo = PalmVerifier(gallery="gallery.db"), Image.open(people["ana"][0])
+    palms.enroll("ana", people["ana"][1:])
+    faint = photo.point(lambda value: 40 + value // 16)
+    with pytest.raises(FailedScan, match="more light"):
+        palms.enroll("ana", [faint], replace=True)
+    assert palms.verify("ana", faint).match
+
+
+@pytest.mark.parametrize(("closed", "expected"), [(0.5, True), (0.75, True), (1, "not_open")])
+def test_a_curled_hand_is_refused_or_doesnt_lock_its_owner_out(monkeypatch, closed, expected):
+    def curled(random, _):
+        flat, fist = skeleton.open_pose(random, 0), skeleton.fist(random)
+        return replace(fist, bends=flat.bends + closed * (fist.bends - flat.bends))
+
+    palms, flat = PalmVerifier(gallery="gallery.db"), [hands(person, 0, 1, 55)[0][0] for person in range(4)]
+    monkeypatch.setattr(generator, "open_pose", curled)
+    outcomes = set()
+    for person, photo in enumerate(flat):
+        try:
+            palms.enroll(str(person), [hands(person, 0, 2, 55)[1][0]])
+            outcomes.add(palms.verify(str(person), photo).match)
+        except FailedScan as error:
+            outcomes.add(error.reason)
+    assert outcomes <= {True, "not_open", "no_hand"} and expected in outcomes
+
+
+def test_a_score_that_a_flaw_could_explain_is_a_failed_scan():
+    opened, scan = Bundle(), Scan(np.empty(0), np.empty(0), Quality("shadowed", doubt=3))
     usual, raised = opened.threshold()[0], opened.threshold(1000)[0]
     assert not opened.accepts(scan, usual - 1e-3) and opened.accepts(scan, raised)
     with pytest.raises(FailedScan, match="shadow") as failure:
@@ -114,18 +134,24 @@ def test_other_files_are_refused_and_left_alone(palms, people, tmp_path):
         gallery.unlink()
 
 
-def test_the_shortlist_follows_the_gallery(bundle, people, tmp_path):
-    palms, random = PalmVerifier(bundle, "gallery.db"), np.random.default_rng(0)
+def test_the_shortlist_follows_the_gallery_also_back_to_a_backup(people):
+    palms, random, (ana, ben) = PalmVerifier(gallery="gallery.db"), np.random.default_rng(0), people.values()
+    scan = palms.bundle.scan(ana[3])
     for number in range(80):
-        palms.gallery.add(
-            str(number), "left", random.integers(-127, 127, (3, 6656), np.int8), random.normal(size=(3, 512)) / 23
-        )
-    assert not palms.identify(people["ana"][3]).match
-    PalmVerifier(bundle, "gallery.db").enroll("ana", people["ana"][:3])
-    found = palms.identify(people["ana"][0])
+        template, embedding = random.integers(256, size=scan.templates.shape[1], dtype="u1"), random.normal(size=2048)
+        palms.gallery.add(str(number), "left", template[None], embedding[None] / 45)
+    shutil.copy("gallery.db", "backup.db")
+    assert not palms.identify(scan).match
+    PalmVerifier(gallery="gallery.db").enroll("ana", ana[:3])
+    found = palms.identify(scan)
     assert found.name == "ana" and found.extrapolated
+
+    shutil.copy("backup.db", "gallery.db")
+    PalmVerifier(gallery="gallery.db").enroll("ana", ben[:3])  # another palm, under the same name and in the same place
+    assert palms.shortlist.nearest(palms.bundle.scan(ben[3]).embeddings, 1)[0] == palms.gallery.ids("ana")
+    assert not palms.identify(scan).match and palms.identify(ben[3]).match
     Gallery("gallery.db").delete("ana")
-    assert not palms.identify(people["ana"][0]).match
+    assert not palms.identify(ben[3]).match
 
 
 def test_a_kill_loses_no_confirmed_enrolment_and_leaves_no_partial_one():

@@ -58,24 +58,24 @@ def reason_of(scan, pixels):
 
 
 @pytest.mark.parametrize("reason", PHOTOS)
-def test_the_reason_is_true(bundle, reason):
-    opened, detector, photos = Bundle(bundle), load("starter"), [PHOTOS[reason](person) for person in range(4)]
+def test_the_reason_is_true(reason):
+    opened, detector, photos = Bundle(), load("starter"), [PHOTOS[reason](person) for person in range(4)]
     assert [reason_of(opened.scan, pixels) for pixels in photos] == [reason] * 4
     assert [reason_of(detector.locate, pixels) for pixels in photos] == [
         reason_of(opened.locate, each) for each in photos
     ]
 
 
-def test_the_json_and_the_http_api_carry_the_reason_and_its_advice(cli, bundle, people, tmp_path):
+def test_the_json_and_the_http_api_carry_the_reason_and_its_advice(cli, people, tmp_path):
     back, expected = posed("back", 0), {"reason": "back_of_hand", "advice": "Turn your palm towards the camera."}
-    palms, photo = PalmVerifier(bundle, "gallery.db"), save_image(tmp_path / "back.png", back)
+    palms, photo = PalmVerifier(gallery="gallery.db"), save_image(tmp_path / "back.png", back)
     palms.enroll("ana", people["ana"][:1])
     response = TestClient(create_app(palms), base_url="http://127.0.0.1").post(
         "/api/verify?name=ana", content=encode(back)
     )
     answers = [
         json.loads(cli("locate", "starter", photo)),
-        json.loads(cli("verify", "ana", photo, "--bundle", bundle, "--gallery=gallery.db", status=3)),
+        json.loads(cli("verify", "ana", photo, status=3)),
         response.json(),
     ]
     assert response.status_code == 422 and all(answer.items() >= expected.items() for answer in answers)

@@ -29,7 +29,9 @@ def sources(tmp_path_factory):
     palm_folders(root / "folder", people=5, shots=2)
     labelled_hands(root / "csv/site", people=3)
     labelled_hands(root / "csv/ntust", people=1)
-    return {path.name: path for path in root.iterdir()} | {"synthetic": "5x2", "synthetic-hands": "5x2"}
+    return {path.name: path for path in root.iterdir()} | dict.fromkeys(
+        ("synthetic", "synthetic-skin", "synthetic-hands"), "5x2"
+    )
 
 
 def shortened(config, sources):

@@ -7,13 +7,14 @@ import numpy as np
 import onnxruntime
 import torch
 
+from benchmarks.browser import site_decision
 from benchmarks.case import Case, Timing, median_seconds
 from benchmarks.commands import labelled_photos
 from benchmarks.processes import PALM, command, median_run
 from palm_lightning.deploy import Bundle, PalmVerifier
 from palm_lightning.deploy.export.formats import write_onnx
 from palm_lightning.deploy.export.graphs import Graph
-from palm_lightning.images import Photo
+from palm_lightning.images import Photo, encode
 from palm_lightning.matchers.correspondences import CorrespondenceMatcher
 from palm_lightning.matchers.patches import PatchMatcher
 from palm_lightning.networks import DescriptorNet, MobileFaceNet, PatchNet, TinyYolo
@@ -37,11 +38,16 @@ def camera_photo(folder: Path) -> Path:
     return labelled_photos(folder / "camera", 8, (960, 1280)) / "0.jpg"
 
 
+def retakes(pixels: np.ndarray) -> list[np.ndarray]:
+    """Three photos of one pose, each with its own noise."""
+    return [pixels ^ np.random.default_rng(shot).integers(16, size=pixels.shape, dtype=np.uint8) for shot in range(3)]
+
+
 def enrolled(folder: Path, count: int) -> tuple[PalmVerifier, np.ndarray]:
     """A gallery with this many palms, and a photo of the one called `ana`."""
     pixels = Photo.open(camera_photo(folder)).pixels()
     palms, random = PalmVerifier(bundle_in(folder), folder / f"gallery-{count}.db"), np.random.default_rng(0)
-    palms.enroll("ana", [pixels] * 3, replace=True)
+    palms.enroll("ana", retakes(pixels), replace=True)
     scan = palms.bundle.scan(pixels)
     template, embedding = scan.templates[0], scan.embeddings[0]
     for number in range(len(palms.gallery.ids()), count):
@@ -91,6 +97,23 @@ def cold_verify(folder: Path) -> Timing:
     return median_run((*PALM, "verify", "ana", str(photo), "--bundle=bundle", "--gallery=gallery-1.db"), folder)
 
 
+def cold_compare(folder: Path) -> Timing:
+    photo = str(camera_photo(folder))
+    return median_run((*PALM, "compare", photo, photo), folder)
+
+
+def with_starter(in_browser: bool, folder: Path) -> Timing:
+    """From a JPEG to the decision, with three photos enrolled. A stranger takes as long as an owner."""
+    photo = camera_photo(folder)
+    enrolling = retakes(Photo.open(photo).pixels())
+    if in_browser:
+        return site_decision([encode(pixels) for pixels in enrolling], photo.read_bytes(), folder)
+    palms = PalmVerifier(gallery=folder / "starter.db")
+    palms.enroll("ana", enrolling)
+    seconds, decision = median_seconds(lambda: palms.verify("ana", photo), 21)
+    return Timing(1000 * seconds, [decision.match])
+
+
 def cases() -> list[Case]:
     imports = partial(median_run, ("-c", "import onnxruntime, PIL.Image"))
     return [
@@ -114,6 +137,13 @@ def cases() -> list[Case]:
         ),
         Case("bundle: identify among 10,000, against verify", "ms", partial(deciding, 10_000), partial(deciding, 1)),
         Case("bundle: cold verify of 13 MP, against its imports", "s", cold_verify, imports),
+        Case("starter: cold compare, against its imports", "s", cold_compare, imports),
+        Case(
+            "starter: a decision in the static site, against Python",
+            "ms",
+            partial(with_starter, True),
+            partial(with_starter, False),
+        ),
         *(
             Case(
                 f"{name} in a batch, against one pair",

@@ -123,7 +123,7 @@ def cases() -> list[Case]:
         "2,000,000 scores against 200,000": {"threshold": threshold_of_csv},
         "1,000 photos against 100": {"locate": locate},
         "10,000 palms against 1,000": {
-            "enroll": partial(on_gallery, ("enroll", "ana", "--replace"), 3),
+            "enroll": partial(on_gallery, ("enroll", "ana", "--replace"), 1),
             "verify": partial(on_gallery, ("verify", "ana"), 1),
             "identify": partial(on_gallery, ("identify",), 1),
             "gallery": partial(on_gallery, ("gallery", "list"), 0),

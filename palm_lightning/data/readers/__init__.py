@@ -1,7 +1,7 @@
 """One reader per layout."""
 
 from palm_lightning.data.readers.coco import CocoReader
-from palm_lightning.data.readers.generated import GeneratedHands, GeneratedPalms
+from palm_lightning.data.readers.generated import GeneratedHands, GeneratedPalms, GeneratedSkin
 from palm_lightning.data.readers.own import CsvReader, FolderReader
 from palm_lightning.data.readers.published import Casia, CasiaMultispectral, Iitd, Mpd, Tongji
 from palm_lightning.data.samples import Reader
@@ -18,6 +18,7 @@ READERS: dict[str, type[Reader]] = {
     "csv": CsvReader,
     "coco": CocoReader,
     "synthetic": GeneratedPalms,
+    "synthetic-skin": GeneratedSkin,
     "synthetic-hands": GeneratedHands,
 }
 

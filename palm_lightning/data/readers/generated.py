@@ -4,9 +4,12 @@ import re
 from abc import abstractmethod
 from functools import partial
 
+import numpy as np
+
 from palm_lightning.data.samples import Listing, Reader, Rendered, Sample
 from palm_lightning.data.synthetic.hands import render_hand
 from palm_lightning.data.synthetic.palms import render_palm
+from palm_lightning.data.synthetic.skin import wrinkled_skin
 from palm_lightning.errors import InputError
 from palm_lightning.geometry import Roi
 
@@ -52,6 +55,17 @@ class GeneratedPalms(GeneratedSet):
     @staticmethod
     def render(seed: int, person: int, hand: int, shot: int, roi: Roi) -> Rendered:
         return Rendered(render_palm(seed, person, hand, shot, roi))
+
+
+class GeneratedSkin(GeneratedSet):
+    """Wrinkled skin for `CorrespondenceLoss`, which poses and lights it. A palm's images differ only by a shift."""
+
+    kind = "rois"
+
+    @staticmethod
+    def render(seed: int, person: int, hand: int, shot: int, roi: Roi) -> Rendered:
+        skin = wrinkled_skin(np.random.default_rng([seed, person, hand, 1]))
+        return Rendered(np.pad(skin, (shot % 8, 0), "reflect")[: len(skin), : len(skin), None])
 
 
 class GeneratedHands(GeneratedSet):

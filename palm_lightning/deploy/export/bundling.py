@@ -3,9 +3,10 @@
 import hashlib
 import json
 import logging
-import tempfile
 import warnings
+from collections.abc import Iterator
 from dataclasses import asdict, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +17,19 @@ from jinja2 import Environment, PackageLoader
 
 from palm_lightning.data.people import merge_people
 from palm_lightning.data.synthetic.hands import render_hand
-from palm_lightning.deploy.bundle import FORMAT, MANIFEST, Bundle
+from palm_lightning.deploy.bundle import FORMAT, Bundle
+from palm_lightning.deploy.copying import new_bundle, require_free
 from palm_lightning.deploy.export import formats
 from palm_lightning.deploy.export.calibration import PEOPLE, BundleMatcher, calibrate, require_support
 from palm_lightning.deploy.export.graphs import Graph, graphs_of
+from palm_lightning.deploy.packaged import MANIFEST
+from palm_lightning.deploy.static_site import fetch_runtime, update_site, write_site
 from palm_lightning.errors import InputError
 from palm_lightning.evaluation.bench import Bench, own_bench
 from palm_lightning.evaluation.context import caveats
 from palm_lightning.evaluation.metrics.comparison import Comparison, rates_of
 from palm_lightning.evaluation.reports.wording import percent
-from palm_lightning.files import read_json, require_writable, write_json, write_text
+from palm_lightning.files import read_json, write_json, write_text
 from palm_lightning.geometry import Roi
 from palm_lightning.images import encode
 from palm_lightning.locators.trained import DetectorLocator
@@ -34,14 +38,21 @@ from palm_lightning.matchers.network import NetworkMatcher
 from palm_lightning.runs import Checkpoint
 
 SCORE_TOLERANCE = 1e-3
+_TRIES = 16
 EXAMPLE_SIZE = (960, 1280)  # also the fixed width and height of the ExecuTorch and Core ML graphs
 
 
 def export(
-    run: Path, detector: str, out: Path, far: float, int8: bool, extra_format: str, shards: Path | None
+    run: Path,
+    detector: str,
+    out: Path,
+    far: float,
+    int8: bool,
+    extra_format: str,
+    shards: Path | None,
+    reuse_locate: bool = True,
 ) -> Bundle:
-    if out.exists() and any(out.iterdir()):
-        raise InputError(f"{out} is not empty, and a gallery may depend on it. Remove it, or choose another `out`.")
+    require_free(out)
     formats.require_format(extra_format)
     checkpoint, locator = Checkpoint(run), DetectorLocator(detector)
     matcher = trained_matcher(checkpoint)
@@ -49,26 +60,25 @@ def export(
         raise InputError(f"{run} is not a trained network. Give a verifier's run or checkpoint.")
     bench = own_bench(checkpoint, shards)
     require_support(bench, far)
+    web_runtime = fetch_runtime() if extra_format == "web" else None
+    found_photo = _photo_of_a_found_palm(locator, detector)
     roi = replace(bench.shards.roi, size=matcher.backbone.size)
-    graphs = graphs_of(locator.finder, matcher.to(memory_format=torch.contiguous_format), roi, _example_photo())  # type: ignore[call-overload]
+    graphs = graphs_of(locator.finder, matcher, roi, _example_photo())
 
-    require_writable(out.resolve().parent)
-    with (
-        tempfile.TemporaryDirectory(prefix=f".{out.name}.partial-", dir=out.resolve().parent) as scratch,
-        warnings.catch_warnings(),
-    ):
+    with new_bundle(out) as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         logging.disable(logging.WARNING)  # the converters narrate every step
         try:
-            folder = Path(scratch, "bundle")
-            folder.mkdir()
             write_json(folder / PEOPLE, merge_people([matcher.trained_on, locator.trained_on]))
             for name, graph in graphs.items():
-                formats.write_onnx(graph, folder / f"{name}.onnx")
+                if name == "locate" and reuse_locate and (ready := _packaged_locate(locator, roi)):
+                    (folder / "locate.onnx").write_bytes(ready)
+                else:
+                    formats.write_onnx(graph, folder / f"{name}.onnx")
             manifest = _describe(checkpoint, locator, roi, int8)
             manifest |= {"discounts_poor_skin": matcher.discounts_poor_skin, "kernel": matcher.kernel}
             bundle = _opened(folder, manifest)
-            manifest["checks"] = _check(bundle, graphs, matcher, bench)
+            manifest["checks"] = _check(bundle, graphs, found_photo, matcher, bench)
             if int8:
                 manifest["checks"]["float32_eer"] = _eer(BundleMatcher(bundle), bench)
                 crops = bench.batches(np.random.default_rng(0).permutation(bench.rows("train"))[:256], "Quantising")
@@ -81,7 +91,8 @@ def export(
         bundle.manifest["checks"] = manifest["checks"]
         _write_vectors(bundle, graphs["locate"].inputs["pixels"].numpy())
         recalibrate(bundle, bench, far)
-        folder.replace(out)
+        if web_runtime:
+            write_site(bundle, web_runtime)
     return Bundle(out)
 
 
@@ -95,6 +106,11 @@ def recalibrate(bundle: Bundle, bench: Bench, far: float) -> None:
         )
     bundle.manifest["calibration"] = calibrate(BundleMatcher(bundle), bench, far)
     write_json(bundle.folder / MANIFEST, bundle.manifest)
+    update_site(bundle)
+    write_card(bundle)
+
+
+def write_card(bundle: Bundle) -> None:
     card = Environment(loader=PackageLoader("palm_lightning.deploy.export", "."), trim_blocks=True).get_template(
         "model_card.md"
     )
@@ -125,6 +141,34 @@ def _example_photo() -> torch.Tensor:
     return torch.from_numpy(cv2.resize(pixels, EXAMPLE_SIZE))
 
 
+def _packaged_locate(locator: DetectorLocator, roi: Roi) -> bytes | None:
+    """The slowest graph to convert, if the packaged bundle has the same one. It is checked like a new one."""
+    starter = Bundle()
+    same_square = Roi(**starter.manifest["roi"]) == replace(roi, size=starter.manifest["roi"]["size"])
+    return starter.read("locate") if same_square and starter.manifest["detector"] == locator.identity() else None
+
+
+def _photo_of_a_found_palm(locator: DetectorLocator, detector: str) -> torch.Tensor:
+    """A generated photo, or else one that the detector was trained on. Its shape is not the exported example's."""
+    generated = (render_hand(0, person, 0, 0, difficulty=0).pixels for person in range(_TRIES))
+    for pixels in chain(generated, _own_photos(detector)):
+        photo = torch.from_numpy(pixels).expand(-1, -1, 3).contiguous()
+        with torch.no_grad():
+            if locator.finder.status(locator.finder(photo[None])) == 0:
+                return photo
+    raise InputError(
+        f"The detector {detector} finds no palm in generated photos, nor in its own where they are at hand. It is "
+        "damaged or untrained, so no bundle was written. Choose another `detector`."
+    )
+
+
+def _own_photos(detector: str) -> Iterator[np.ndarray]:
+    checkpoint = Checkpoint(detector)
+    if "shards" in checkpoint.record and (shards := checkpoint.shards()):
+        for row in np.random.default_rng(0).permutation(len(shards.index))[:_TRIES]:
+            yield shards.photo(row).pixels()
+
+
 def _describe(checkpoint: Checkpoint, locator: DetectorLocator, roi: Roi, int8: bool) -> dict[str, Any]:
     record, run = checkpoint.record, checkpoint.run
     return {
@@ -149,9 +193,10 @@ def _opened(folder: Path, manifest: dict[str, Any]) -> Bundle:
 
 
 @torch.no_grad()
-def _check(bundle: Bundle, graphs: dict[str, Graph], matcher: NetworkMatcher, bench: Bench) -> dict[str, Any]:
-    """On a photo of another shape than the exported example, and on real ROIs."""
-    pixels = graphs["locate"].inputs["pixels"][::2, ::2].transpose(0, 1).contiguous()
+def _check(
+    bundle: Bundle, graphs: dict[str, Graph], pixels: torch.Tensor, matcher: NetworkMatcher, bench: Bench
+) -> dict[str, Any]:
+    """On a photo whose palm the detector finds, and on real ROIs."""
     frame, _, _, status = graphs["locate"].module(pixels)
     found, _, _, found_status = bundle.run("locate", pixels=pixels.numpy())
     (rois,) = bundle.run("crop", pixels=pixels.numpy(), frame=frame.numpy())
@@ -161,7 +206,7 @@ def _check(bundle: Bundle, graphs: dict[str, Graph], matcher: NetworkMatcher, be
     probes, share = (8, 0.98) if matcher.kernel else (len(real), 1)
     scores = bundle.run("score", probes=theirs[:probes].numpy(), gallery=theirs.numpy())[0]
     differences = {
-        "frame_pixels": float(np.abs(found - frame.numpy()).max()) if status == 0 else 0.0,
+        "frame_pixels": float(np.abs(found - frame.numpy()).max()),
         "roi_mean": float(np.abs(rois - graphs["crop"].module(pixels, frame).numpy()).mean()),
         "score": float(np.quantile(np.abs(matcher.score(ours[:probes], ours).numpy() - scores), share)),
     }
@@ -179,7 +224,7 @@ def _eer(matcher: BundleMatcher, bench: Bench) -> float:
 
 @torch.no_grad()
 def _write_extra(name: str, graphs: dict[str, Graph], folder: Path) -> dict[str, str]:
-    if name == "onnx":
+    if name in ("onnx", "web"):
         return {}
     (folder / name).mkdir()
     if name == "coreml":

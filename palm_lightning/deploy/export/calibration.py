@@ -44,19 +44,19 @@ class BundleMatcher(Matcher):
 
 def require_support(bench: Bench, far: float) -> None:
     entries = bench.shards.index[bench.rows(bench.part)]
-    attempts = impostor_attempts(entries)
-    if not attempts or not pair_counts(entries["palm"])[0]:
+    count = impostor_attempts(entries)
+    if not count or not pair_counts(entries["palm"])[0]:
         raise InputError("Calibration needs at least two people, and a palm with two images.")
-    if not allowed_accepts(far, attempts):
+    if not allowed_accepts(far, count):
         raise InputError(
-            f"The {len(np.unique(entries['person']))} people to calibrate on give {attempts:,} impostor attempts, which"
-            f" can't support FAR {far:g}. They can support `far={lowest_far(attempts):g}`. For less, add people."
+            f"The {len(np.unique(entries['person']))} people to calibrate on give {count:,} impostor attempts, which"
+            f" can't support FAR {far:g}. They can support `far={lowest_far(count):g}`. For less, add people."
         )
 
 
 def calibrate(matcher: BundleMatcher, bench: Bench, far: float) -> dict[str, Any]:
     require_support(bench, far)
-    record = _attempts(matcher, bench, far)
+    record = attempts(matcher, bench, far)
     # Each palm is enrolled twice over, but those attempts share their images.
     lowest = min(far, 1 / _distinct_attempts(record, bench))
     fars = np.unique([far, lowest, *(far / 10 ** np.arange(0.5, np.log10(far / lowest), 0.5))])[::-1].tolist()
@@ -85,7 +85,7 @@ def _distinct_attempts(record: ScoreRecord, bench: Bench) -> int:
     return record.impostor_count * palms // len(record.gallery_people)
 
 
-def _attempts(matcher: BundleMatcher, bench: Bench, far: float) -> ScoreRecord:
+def attempts(matcher: BundleMatcher, bench: Bench, far: float) -> ScoreRecord:
     rows, random = bench.rows(bench.part), np.random.default_rng(0)
     palms, people = (bench.shards.index[label][rows] for label in ("palm", "person"))
     both = torch.cat(

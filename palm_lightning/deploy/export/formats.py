@@ -12,7 +12,7 @@ from torch import Tensor
 from palm_lightning.deploy.export.graphs import Graph
 from palm_lightning.errors import InputError
 
-PACKAGES = {"onnx": "onnxscript", "executorch": "executorch", "coreml": "coremltools"}
+PACKAGES = {"onnx": "onnxscript", "web": "onnxscript", "executorch": "executorch", "coreml": "coremltools"}
 
 
 def require_format(name: str) -> None:

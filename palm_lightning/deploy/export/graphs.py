@@ -69,6 +69,8 @@ class Graph:
 @torch.no_grad()
 def graphs_of(finder: HandFinder, matcher: NetworkMatcher, roi: Roi, pixels: Tensor) -> dict[str, Graph]:
     """`pixels` is an example photo. The later steps' examples follow from it."""
+    for module in (finder, matcher):  # exported graphs leave the layout to their runtime
+        module.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     locate, crop, encode = Locate(finder, roi).eval(), Crop(roi), Encode(matcher).eval()
     frame = locate(pixels)[0]
     rois = crop(pixels, frame)

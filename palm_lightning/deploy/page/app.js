@@ -1,159 +1,148 @@
-const element = (id) => document.getElementById(id);
-const [camera, overlay, nameField] = ["camera", "overlay", "name"].map(element);
-const FAILED_SCAN = 422;
+/** Connects the controls to the camera, the guide and the backend. */
+import { backend } from "./backend.js";
+import { Camera } from "./camera.js";
+import { element, setText } from "./elements.js";
+import { Enrolment, PHOTOS } from "./enrolment.js";
+import { Guide } from "./guide.js";
+import { clearPalm } from "./overlay.js";
+import { setUpPalms } from "./palms.js";
+import { Problem } from "./problem.js";
+import { say, sayProblem, short } from "./result.js";
 
-// An enrolment's photos wait here until all three are taken, so the server stores all or nothing.
-let pending = { left: [], right: [] };
-let enrolled = [];
-let facing = "environment";
+const HANDS = ["left", "right"];
+const camera = new Camera(element("camera"), showCameraFault);
+const guide = new Guide(camera);
+let enrolments = {}; // of the person whose name is typed, by hand
+let enrolledHands = [];
+let task = null; // aborts what a button began
+let cameraFault = null;
 
-async function api(method, path, query, body, type = "application/octet-stream") {
-  const headers = { "Content-Type": type, Authorization: `Bearer ${location.hash.slice(1)}` };
-  const response = await fetch(`api/${path}?${new URLSearchParams(query)}`, { method, headers, body });
-  const answer = await response.json();
-  element("warning").textContent = answer.warning ?? "";
-  element("warning").hidden = !answer.warning;
-  if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status });
-  return answer;
-}
+const typedName = () => element("name").value.trim();
+const usingFiles = () => element("upload").checked;
 
-function say(text, kind = "") {
-  Object.assign(element("result"), { textContent: text, className: kind });
-}
-
-function showHands() {
-  for (const hand of ["left", "right"]) {
-    const done = enrolled.includes(hand);
-    const thirds = done ? 3 : pending[hand].length;
-    element(hand).dataset.thirds = thirds;
-    element(hand).firstChild.textContent = `${done ? "Reset" : "Enrol"} ${hand} `;
-    element(hand).lastChild.textContent = `${thirds}/3`;
+function showControls() {
+  for (const hand of HANDS) {
+    const [taken, enrolled] = [enrolments[hand]?.photos.length, enrolledHands.includes(hand)];
+    element(hand).dataset.thirds = taken || (enrolled ? PHOTOS : 0);
+    setText(hand, `${enrolled ? "Replace" : "Enrol"} ${hand}${taken ? ` ${taken}/${PHOTOS}` : ""}`);
   }
+  for (const id of [...HANDS, "name", "list"]) element(id).disabled = Boolean(task);
+  for (const id of ["verify", "identify"]) element(id).hidden = Boolean(task);
+  element("cancel").hidden = !task;
 }
 
-async function refresh() {
-  const name = nameField.value;
-  const { hands } = await api("GET", "palms", { name });
-  if (name === nameField.value) enrolled = hands;
-  showHands();
+async function refreshHands() {
+  const name = typedName();
+  const { hands, warning } = await backend.list({ name });
+  setText("warning", warning ?? "");
+  if (name === typedName()) enrolledHands = hands;
+  showControls();
 }
 
-async function snapshot(longestSide) {
-  const scale = Math.min(1, longestSide / Math.max(camera.videoWidth, camera.videoHeight));
-  const canvas = document.createElement("canvas");
-  [canvas.width, canvas.height] = [camera.videoWidth * scale, camera.videoHeight * scale];
-  canvas.getContext("2d").drawImage(camera, 0, 0, canvas.width, canvas.height);
-  const photo = await new Promise((resolve) => canvas.toBlob(resolve, "image/jpeg", 0.92));
-  return { photo, width: canvas.width, height: canvas.height };
+function changeName() {
+  [enrolments, enrolledHands] = [{}, []];
+  say();
+  showControls();
+  refreshHands().catch((error) => task || sayProblem(error));
 }
 
-async function takePhoto() {
-  if (!element("upload").checked && camera.videoWidth) return (await snapshot(1280)).photo;
-  const picker = element("file");
-  picker.value = "";
-  return new Promise((resolve) => {
-    picker.onchange = picker.oncancel = () => resolve(picker.files[0]);
+function chooseFiles(multiple, signal) {
+  const picker = Object.assign(element("file"), { value: "", multiple });
+  return new Promise((resolve, reject) => {
+    picker.onchange = () => resolve([...picker.files]);
+    picker.oncancel = () => task?.abort();
+    signal.addEventListener("abort", () => reject(signal.reason));
     picker.click();
   });
 }
 
-function base64(photo) {
-  return new Promise((resolve) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result.split(",")[1]);
-    reader.readAsDataURL(photo);
-  });
+function requireName() {
+  if (!typedName()) throw new Problem({ error: "Type a name first." });
+  return typedName();
 }
 
-async function enrol(name, hand) {
-  if (enrolled.includes(hand)) {
-    if (!confirm(`Delete the ${hand} palm of ${name}?`)) return;
-    await api("DELETE", "palms", { name, hand });
-    return say(`The ${hand} palm was deleted.`);
+async function enrol(hand, signal) {
+  enrolments[hand] ??= new Enrolment(requireName(), hand, showControls);
+  const enrolment = enrolments[hand];
+  if (!usingFiles()) return enrolment.fromCamera(guide, signal);
+  return enrolment.fromFiles(enrolment.photos.length < PHOTOS ? await chooseFiles(true, signal) : []);
+}
+
+async function decide(ask, signal) {
+  say(usingFiles() ? "Choose a photo." : "Show your palm.");
+  const [photo] = usingFiles() ? await chooseFiles(false, signal) : [await guide.take(false, signal)];
+  say("Checking…");
+  const answer = await ask(photo);
+  signal.throwIfAborted();
+  return answer;
+}
+
+async function verify(signal) {
+  const name = requireName();
+  // A browser opens its file picker only straight after a press, so that can't wait for this answer.
+  if (!usingFiles() && !(await backend.list({ name })).hands.length) {
+    throw new Problem({ error: `${short(name)} is not enrolled.` });
   }
-  const photo = await takePhoto();
-  if (!photo) return;
-  await api("POST", "locate", {}, photo);
-  pending[hand].push(await base64(photo));
-  if (pending[hand].length < 3) return say(`Photo ${pending[hand].length} of 3. Move the hand a little.`);
-  await api("POST", "palms", {}, JSON.stringify({ name, hand, photos: pending[hand].splice(0) }), "application/json");
-  say(`The ${hand} palm is enrolled.`, "success");
+  const { match } = await decide((photo) => backend.verify(name, photo), signal);
+  say(`Verification ${match ? "succeeded" : "failed"} for ${short(name)}.`, match ? "success" : "failure");
 }
 
-async function verify(name) {
-  const photo = await takePhoto();
-  if (!photo) return;
-  const { match } = await api("POST", "verify", { name }, photo);
-  say(match ? "Verification succeeded." : "Verification failed.", match ? "success" : "failure");
+async function identify(signal) {
+  const { match, name } = await decide(backend.identify, signal);
+  say(match ? `This is ${short(name)}.` : "This palm matches nobody.", match ? "success" : "failure");
 }
 
 function onPress(id, action) {
   element(id).onclick = async () => {
-    if (!nameField.value.trim()) return say("Type a name first.", "retry");
-    const controls = ["left", "right", "verify", "name"].map(element);
-    controls.forEach((control) => (control.disabled = true));
-    say("Working…");
+    if (cameraFault) return say(cameraFault, "retry");
+    task = new AbortController();
+    showControls();
     try {
-      await action(nameField.value, id);
-      if (element("result").textContent === "Working…") say("Cancelled.");
+      await action(task.signal);
     } catch (error) {
-      say(error.status === FAILED_SCAN ? `Scan failed, try again: ${error.message}.` : error.message, "retry");
+      if (error.name === "AbortError") say("Cancelled.");
+      else sayProblem(error);
     }
-    await refresh().catch(showHands);
-    controls.forEach((control) => (control.disabled = false));
+    task = null;
+    showControls();
+    refreshHands().catch(() => {}); // the result already names the cause
   };
 }
 
-function draw(found, width, height) {
-  Object.assign(overlay, { width, height }); // which also clears it
-  element("hint").textContent = found ? "Palm found" : "Show an open palm";
-  if (!found) return;
-  const pen = Object.assign(overlay.getContext("2d"), { lineWidth: width / 130, lineCap: "round" });
-  for (const [points, colour] of [[found.corners, "#3ee07f"], [found.frame, "#ffd23e"]]) {
-    pen.strokeStyle = colour;
-    pen.beginPath();
-    points.forEach(([x, y]) => pen.lineTo(x, y));
-    pen.closePath();
-    pen.stroke();
-  }
+function showCameraFault(message) {
+  cameraFault = message;
+  clearPalm();
+  setText("hint", message);
+  element("restart").hidden = false;
+  task?.abort(new Problem({ error: message }));
 }
 
-async function track() {
-  if (camera.videoWidth && !document.hidden && !element("upload").checked) {
-    const { photo, width, height } = await snapshot(480);
-    draw(await api("POST", "locate", {}, photo).catch(() => null), width, height);
-  }
-  setTimeout(track, 100);
+function changeSource() {
+  cameraFault = null;
+  clearPalm();
+  element("restart").hidden = true;
+  element("flip").disabled = usingFiles();
+  setText("hint", usingFiles() ? "The camera is off. Each button asks for a photo." : "Starting the camera…");
+  if (usingFiles()) camera.stop();
+  else camera.start();
 }
 
-async function useCamera() {
-  camera.srcObject?.getTracks().forEach((track) => track.stop());
-  camera.srcObject = null;
-  draw(null, 1, 1);
-  if (!element("upload").checked) {
-    try {
-      const video = { facingMode: facing, width: { ideal: 1280 }, height: { ideal: 960 } };
-      camera.srcObject = await navigator.mediaDevices.getUserMedia({ video });
-      return;
-    } catch {
-      element("upload").checked = true;
-    }
-  }
-  element("hint").textContent = "No camera in use: each button asks for a photo";
-}
-
-onPress("left", enrol);
-onPress("right", enrol);
+for (const hand of HANDS) onPress(hand, (signal) => enrol(hand, signal));
 onPress("verify", verify);
-element("upload").onchange = useCamera;
+onPress("identify", identify);
+element("cancel").onclick = () => task?.abort();
+element("name").oninput = changeName;
+element("restart").onclick = changeSource;
+element("upload").onchange = () => {
+  task?.abort();
+  changeSource();
+};
 element("flip").onclick = () => {
-  facing = facing === "user" ? "environment" : "user";
-  useCamera();
+  camera.turnAround();
+  changeSource();
 };
-nameField.oninput = () => {
-  [pending, enrolled] = [{ left: [], right: [] }, []];
-  refresh().catch((error) => say(error.message, "retry"));
-};
-nameField.oninput();
-useCamera();
-track();
+addEventListener("hashchange", changeName); // the token was added to the address
+setUpPalms(changeName);
+changeName();
+changeSource();
+guide.watch();
