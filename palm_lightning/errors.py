@@ -1,5 +1,8 @@
 """The two errors that are part of the product, as opposed to bugs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from palm_lightning.reasons import REASONS
 
 
@@ -33,6 +36,11 @@ class FailedScan(Exception):
         """The same failure, naming its photo."""
         return FailedScan(f"{name}: {self}", self.reason)
 
-    def of_photo(self, number: int) -> "FailedScan":
-        """The same failure, of one among several photos. The first has the number 1."""
-        return FailedScan(f"photo {number}: {self}", self.reason, number)
+
+@contextmanager
+def as_photo(number: int) -> Iterator[None]:
+    """A scan that fails within it says which of several photos it was. The first has the number 1."""
+    try:
+        yield
+    except FailedScan as error:
+        raise FailedScan(f"photo {number}: {error}", error.reason, number) from error

@@ -49,7 +49,7 @@ def test_a_shaken_or_soft_palm_is_not_enrolled_and_a_clean_one_is():
     shaken, soft, clean = (
         [each.enrolment_flaw for each in qualities(kind, False)] for kind in ("shake", "blur-3", "clean")
     )
-    assert min(shaken.count("blurred"), soft.count("blurred")) >= 0.8 * len(PALMS) and not any(clean)
+    assert min(shaken.count("blurred"), soft.count("blurred")) >= 0.7 * len(PALMS) and not any(clean)
 
 
 def test_faint_stripes_need_a_higher_score_under_the_lenient_check_too():

@@ -64,6 +64,12 @@ def test_shards_of_photos_keep_their_landmarks():
     assert torch.equal(batch["landmarks"][0, 3:8:2], batch["gaps"][0]) and batch["gaps"][1].isnan().all()
 
 
+def test_a_gallery_of_the_first_packaged_bundle_still_accepts_its_owner(cli):
+    gallery = shutil.copy(ROOT / "tests/released/format-2/starter-1.db", "enrolled.db")
+    cli("verify", "ana", ROOT / "docs/images/palm-2.jpg", "--gallery", gallery)
+    cli("verify", "ana", ROOT / "docs/images/stranger.jpg", "--gallery", gallery, status=1)
+
+
 def test_a_bundle_matches_its_gallery():
     palms, rois = PalmVerifier("bundle", "gallery.db"), np.fromfile("bundle/vectors/rois.bin", "<f4")
     decision = palms.verify("ana", Scan(*palms.bundle.run("encode", rois=rois.reshape(2, 3, 32, 32))))

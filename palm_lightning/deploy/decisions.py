@@ -1,6 +1,7 @@
 """Enrolling, verifying and identifying (DeepMPV+, Algorithm 2 and section 5.5)."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress, pairwise
 from pathlib import Path
@@ -8,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from palm_lightning.deploy.bundle import Bundle, Scan
-from palm_lightning.deploy.enrolment import scans_to_enrol
-from palm_lightning.deploy.gallery import AlreadyEnrolled, Gallery, NotEnrolled, Palm, checked_name
+from palm_lightning.deploy.enrolment import hands_to_replace, scans_to_enrol
+from palm_lightning.deploy.gallery import Gallery, NotEnrolled, Palm, checked_name
 from palm_lightning.deploy.packaged import bundle_folder
 from palm_lightning.deploy.shortlist import Shortlist
-from palm_lightning.errors import FailedScan, InputError
+from palm_lightning.errors import InputError, as_photo
 from palm_lightning.images import Picture
 
 # Palms get a full score in the order of their embeddings' likeness, in these stages, until one matches clearly:
@@ -21,8 +22,8 @@ STAGES, _CLEARLY = (8, 64, 2048), 1e4
 # A new palm is scored against this many of the likeliest. Nine pairs of embeddings choose them, so few are enough.
 _LOOKALIKES = 64
 #: A palm is taken for an enrolled one at a FAR this many times lower than an attempt's, since a mistake would keep its
-#: owner out for good.
-SURELY_ENROLLED = 30
+#: owner out for good, and a person's other hand is more alike than a stranger's.
+SURELY_ENROLLED = 300
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,10 @@ class PalmVerifier:
         self, bundle: Bundle | Path | str | None = None, gallery: Path | str | None = None, create: bool = True
     ) -> None:
         if not isinstance(bundle, Bundle):
-            stored = gallery and Path(gallery).is_file() and Path(gallery).stat().st_size
-            bundle = Bundle(bundle_folder(bundle, Gallery(gallery).enrolled_with if gallery and stored else None))
+            enrolled_with = None
+            with suppress(InputError):  # it is new, or else opening it below says what is wrong
+                enrolled_with = Gallery(gallery).enrolled_with if gallery else None
+            bundle = Bundle(bundle_folder(bundle, enrolled_with))
         self.bundle = bundle
         self._shortlist = Shortlist(Gallery(gallery, bundle.weights, create)) if gallery else None
 
@@ -70,15 +73,14 @@ class PalmVerifier:
 
     def compare(self, first: Picture | Scan, second: Picture | Scan) -> Decision:
         """Whether two photos show the same palm, in either order. Nothing is stored."""
-        scans: list[Scan] = []
-        try:
-            for number, photo in enumerate((first, second), 1):  # noqa: B007 (the failure names it)
+        scans = []
+        for number, photo in enumerate((first, second), 1):
+            with as_photo(number):
                 scans.append(self._scanned(photo))
-            score = max(float(self.bundle.score(a.templates, b.templates[:1]).max()) for a, b in (scans, scans[::-1]))
-            number = 1 + (scans[1].quality.doubt > scans[0].quality.doubt)
-            match = self.bundle.accepts(scans[number - 1], score)
-        except FailedScan as error:
-            raise error.of_photo(number) from error
+        score = max(float(self.bundle.score(a.templates, b.templates[:1]).max()) for a, b in (scans, scans[::-1]))
+        poorer = int(scans[1].quality.doubt > scans[0].quality.doubt)
+        with as_photo(poorer + 1):
+            match = self.bundle.accepts(scans[poorer], score)
         return Decision(match, None, None, score, *self.bundle.threshold(), self.bundle.warning)
 
     def enroll(self, name: str, photos: Sequence[Picture], hand: str = "unspecified", replace: bool = False) -> None:
@@ -95,15 +97,8 @@ class PalmVerifier:
         known = same_palms(likeliest)  # most of the work, before other writers have to wait
 
         def admit() -> list[str]:
-            found = known + same_palms([entry.id for entry in self.gallery.entries() - considered])
-            for palm in found:
-                # A palm that was enrolled without its hand may be given one.
-                replaceable = (palm.name, palm.hand) == (name, "unspecified")
-                if not (replace and replaceable):
-                    fix = "Ask to `replace` it" if replaceable else "To enrol it anew, delete that first"
-                    message = f"This palm is already enrolled as {palm.name} ({palm.hand} hand). {fix}."
-                    raise AlreadyEnrolled(message, replaceable)
-            return [palm.hand for palm in found]
+            meanwhile = same_palms([entry.id for entry in self.gallery.entries() - considered])
+            return hands_to_replace(known + meanwhile, name, replace)
 
         templates, embeddings = zip(*((scan.templates[0], scan.embeddings[0]) for scan in scans))
         self.gallery.add(name, hand, np.stack(templates), np.stack(embeddings), replace, admit)
@@ -115,7 +110,8 @@ class PalmVerifier:
         hands = {old.verify(name, photo).hand for photo in photos}
         if len(hands) != 1 or not (hand := hands.pop()):
             raise InputError(f"The photos don't all match one enrolled palm of {name}, so nothing was moved.")
-        self.enroll(name, photos, hand, replace=True)  # which also finishes a move that was interrupted
+        interrupted = bool(self.gallery.ids(name)) and self.verify(name, photos[0]).hand == hand
+        self.enroll(name, photos, hand, replace=interrupted)
         old.gallery.delete(name, hand)
         return hand
 

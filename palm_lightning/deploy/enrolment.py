@@ -6,7 +6,8 @@ from itertools import combinations
 import numpy as np
 
 from palm_lightning.deploy.bundle import TEMPLATES_PER_PALM, Bundle, Scan
-from palm_lightning.errors import FailedScan, InputError
+from palm_lightning.deploy.gallery import AlreadyEnrolled, Palm
+from palm_lightning.errors import FailedScan, InputError, as_photo
 from palm_lightning.images import Picture
 
 #: The correlation of two ROIs' detail, above which they come from one photo.
@@ -24,16 +25,15 @@ class NotOnePalm(InputError):
 
 def scans_to_enrol(bundle: Bundle, photos: Sequence[Picture]) -> list[Scan]:
     if not 1 <= len(photos) <= TEMPLATES_PER_PALM:
-        raise InputError(f"A palm is enrolled from up to {TEMPLATES_PER_PALM} photos, and from at least one.")
+        raise InputError(f"A palm is enrolled from 1 to {TEMPLATES_PER_PALM} photos.")
     scans = []
     for number, photo in enumerate(photos, 1):
-        try:
+        with as_photo(number):
             scans.append(bundle.scan(photo, enrolling=True))
-        except FailedScan as error:
-            raise error.of_photo(number) from error
     for (_, earlier), (number, later) in combinations(enumerate(map(_detail, scans), 1), 2):
         if earlier @ later > SAME_PHOTO:
-            raise FailedScan.because("repeated").of_photo(number)
+            with as_photo(number):
+                raise FailedScan.because("repeated")
 
     templates = np.stack([scan.templates[0] for scan in scans])
     scores = np.stack([bundle.score(scan.templates, templates).max(0) for scan in scans])
@@ -42,6 +42,17 @@ def scans_to_enrol(bundle: Bundle, photos: Sequence[Picture]) -> list[Scan]:
     if len(scans) > 1 and (strays := np.flatnonzero(~alike.any(1))).size:
         raise NotOnePalm((strays + 1).tolist())
     return scans
+
+
+def hands_to_replace(same_palms: list[Palm], name: str, replace: bool) -> list[str]:
+    """Refuses a palm that has these other entries. Only one that was enrolled without its hand may give way."""
+    for palm in same_palms:
+        replaceable = (palm.name, palm.hand) == (name, "unspecified")
+        if not (replace and replaceable):
+            fix = "Ask to `replace` it" if replaceable else "To enrol it anew, delete that first"
+            message = f"This palm is already enrolled as {palm.name} ({palm.hand} hand). {fix}."
+            raise AlreadyEnrolled(message, replaceable)
+    return [palm.hand for palm in same_palms]
 
 
 def _detail(scan: Scan) -> np.ndarray:

@@ -21,7 +21,10 @@ from palm_lightning.reasons import FLAWS, REASONS, STATUSES
 SITE = "web"  # its folder within a bundle
 RUNTIME = "onnxruntime-web@1.31.1"
 _RUNTIME_SHA512 = "5GeH+bWQ+HxM10z7erGlsWqryrwMbSvm/1tkIsKTT48g0fI19VXVVC435t4t7VsPdSQeS7NmuZPXrQ73k82URw=="
-_RUNTIME_FILES = ("ort.wasm.bundle.min.mjs", "ort-wasm-simd-threaded.wasm")
+_RUNTIME_FILES = {
+    "package/dist/ort.wasm.bundle.min.mjs": "runtime/ort.js",  # many hosts don't serve .mjs as a script
+    "package/dist/ort-wasm-simd-threaded.wasm": "runtime/ort-wasm-simd-threaded.wasm",
+}
 _PAGE, _ON_DEVICE = Path(__file__).parent / "page", Path(__file__).parent / "on_device"
 
 
@@ -38,8 +41,7 @@ def fetch_runtime() -> dict[str, bytes]:
         if hashlib.sha512(archive.read_bytes()).digest() != base64.b64decode(_RUNTIME_SHA512):
             raise InputError(f"npm gave another {RUNTIME} than the one that was tested. Check its registry.")
         with tarfile.open(archive) as tar:
-            wanted = (member for member in tar if member.name.removeprefix("package/dist/") in _RUNTIME_FILES)
-            return {Path(member.name).name: file.read() for member in wanted if (file := tar.extractfile(member))}
+            return {ours: file.read() for theirs, ours in _RUNTIME_FILES.items() if (file := tar.extractfile(theirs))}
 
 
 def write_site(bundle: Bundle, runtime: dict[str, bytes]) -> None:
@@ -47,8 +49,7 @@ def write_site(bundle: Bundle, runtime: dict[str, bytes]) -> None:
     site = bundle.folder / SITE
     files = {path.name: path.read_bytes() for folder in (_PAGE, _ON_DEVICE) for path in folder.iterdir()}
     files["index.html"] = files["index.html"].replace(b"<!-- on the device -->", files.pop("head.html"))
-    files |= {f"runtime/{name}": content for name, content in runtime.items()}
-    files |= {f"{name}.onnx": bundle.read(name) for name in GRAPHS}
+    files |= runtime | {f"{name}.onnx": bundle.read(name) for name in GRAPHS}
     files |= {path.name: path.read_bytes() for path in quality.GRAPHS.values()}
     for name, content in files.items():
         with replacing(site / name) as partial:

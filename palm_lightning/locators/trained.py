@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from palm_lightning.data.shards.encoding import PHOTO_SIDE
+from palm_lightning.errors import InputError
 from palm_lightning.geometry import apply, frame_of, rescale, sample, unit_length
 from palm_lightning.images import Photo
 from palm_lightning.interfaces import Located, Locator
@@ -84,6 +85,8 @@ class DetectorLocator(Locator):
         with torch.random.fork_rng(devices=[]):  # its random starting weights are replaced at once
             self.finder = HandFinder(build(checkpoint.spec("network"), DetectorNetwork)).eval()
         checkpoint.load_into(self.finder, "finder.")
+        if not all(weights.isfinite().all() for weights in checkpoint.state.values()):
+            raise InputError(f"{checkpoint.path} is damaged: some of its weights are not numbers. Train it again.")
         if (network := self.finder.network).tunable:
             ramp = torch.linspace(0, 1, 3 * network.size**2).view(1, 3, network.size, network.size)
             self.finder.network = folded(network, network.fit_input(ramp)).to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -44,7 +44,6 @@ class PalmNet(KeypointNet):
         super().__init__(name, pretrained, size, width, second_looks, threshold)
         self.palm_neck = nn.Sequential(*conv_bn(width, 2 * width, 3), nn.ReLU())
         # Traits show all over a hand, so they are read where the trunk sees the whole of it.
-
         self.palm_traits = nn.Sequential(
             *conv_bn(self.stage_widths[-1], width), nn.ReLU(), nn.Conv2d(width, 1 + _TRAITS, 3, padding=1)
         )

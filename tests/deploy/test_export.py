@@ -17,6 +17,7 @@ from palm_lightning.geometry import Roi, cut_roi
 from palm_lightning.images import Photo
 from palm_lightning.locators.named import locator_named
 from palm_lightning.matchers.named import trained_matcher
+from palm_lightning.networks import BoxNetwork
 from palm_lightning.runs import STARTER
 
 GRAPHS = ("locate", "crop", "encode", "score")
@@ -78,11 +79,12 @@ def test_export_refuses_an_unsupported_far_and_an_old_bundle(cli, patch_run, bun
 
 def test_calibrating_again_keeps_the_weights_and_skips_trained_people(cli, own_bundle):
     before = Bundle(own_bundle)
+    strict = before.threshold()[0]
     cli("prepare", "synthetic", "8x3", "camera")
     assert "Leaving out 2 people" in cli("calibrate", own_bundle, "--data=camera", "--far=0.05")
     after = Bundle(own_bundle)
     assert after.weights == before.weights and after.manifest["calibration"]["people"] == 6
-    assert after.threshold()[0] < before.threshold()[0]
+    assert after.threshold()[0] == before.threshold()[0] < strict  # an open bundle follows
 
 
 def test_a_damaged_or_newer_bundle_is_refused(own_bundle, people):
@@ -136,14 +138,17 @@ def test_a_damaged_detector_is_refused(cli, patch_run, tmp_path, value):
     content = torch.load(STARTER, weights_only=True)
     content["state_dict"]["finder.network.blends.1.0.weight"].fill_(value)
     torch.save(content, "damaged.ckpt")
-    assert "finds no palm" in cli("export", patch_run, "--detector=damaged.ckpt", "--far=0.01", "--out=new", status=2)
+    assert "is damaged" in cli("export", patch_run, "--detector=damaged.ckpt", "--far=0.01", "--out=new", status=2)
     assert not (tmp_path / "new").exists()
 
 
-def test_a_cosine_verifier_exports_with_the_papers_detector(cli, trained, photos):
+def test_a_cosine_verifier_exports_with_the_papers_detector(cli, trained, photos, monkeypatch):
     data = ["--data.layout=csv", "--data.source", photos, "--data.batch_size=4", "--model.network.size=96"]
     cli("fit", "--config=yolo_mpd", *data, "--trainer.max_epochs=1")
-    cli("export", trained, "--detector=runs/yolo_mpd", "--far=0.02", "--out=bundle")
+    command = ["export", trained, "--detector=runs/yolo_mpd", "--far=0.02", "--out=bundle"]
+    assert "untrained" in cli(*command, status=2)
+    monkeypatch.setattr(BoxNetwork, "threshold", 1e-6)  # so that its guesses count, and are compared
+    cli(*command)
     assert Bundle("bundle").manifest["checks"]["largest_difference_from_pytorch"]["score"] < 1e-5
 
 

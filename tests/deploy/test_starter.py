@@ -60,6 +60,9 @@ def test_a_newer_starter_locks_nobody_out_and_people_can_move_to_it(cli, monkeyp
     galleries = ["--from-gallery=gallery.db", "--gallery=new.db"]
     assert "nothing was moved" in cli("move", "ana", ana[3], ben[0], *galleries, status=2)
     assert "same file" in cli("move", "ana", *ana[1:], galleries[0], status=2)
+    cli("enroll", "ana", ben[0], "--hand=left", galleries[1])  # another Ana, whom a move must not replace
+    assert "already enrolled" in cli("move", "ana", *ana[1:], *galleries, status=2)
+    cli("enroll", "ana", ana[0], "--hand=left", "--replace", galleries[1])  # as an interrupted move leaves it
     assert json.loads(cli("move", "ana", *ana[1:], *galleries))["hand"] == "left"
     moved = PalmVerifier(gallery="new.db")
     assert moved.bundle.weights == "newer" and moved.verify("ana", ana[0]).match and not cli("gallery", "list")

@@ -1,6 +1,6 @@
 /** The bundle's graphs in ONNX Runtime Web, as `deploy/bundle.py` runs them. Every constant comes from site.json. */
 import { Problem } from "./problem.js";
-import { env, InferenceSession, Tensor } from "./runtime/ort.wasm.bundle.min.mjs";
+import { env, InferenceSession, Tensor } from "./runtime/ort.js";
 
 env.wasm.numThreads = 1; // more need headers that most static hosts can't send
 env.logLevel = "error";
