@@ -218,7 +218,10 @@ def sample(pixels: Tensor, transform: Tensor, size: int, oversample: int, black_
     column, line = x.clamp(0, width - 1).int(), y.clamp(0, height - 1).int()
     first_lines = torch.arange(count, device=pixels.device, dtype=torch.int32)[:, None, None] * height
     taken = pixels.reshape(-1, channels).index_select(0, ((line + first_lines) * width + column).flatten().long())
-    squares = F.avg_pool2d(taken.view(count, fine, fine, channels).float().permute(0, 3, 1, 2), oversample) / 255
+    squares = taken.view(count, fine, fine, channels).float().permute(0, 3, 1, 2)
+    if oversample > 1:
+        squares = F.avg_pool2d(squares, oversample)
+    squares = squares / 255
     if not black_outside:
         return squares
     x, y = (values[:, None, ::oversample, ::oversample] for values in (x, y))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from palm_lightning.geometry import depth, frame_of
+from palm_lightning.geometry import depth, frame_of, unit_length
 
 NAMES = (
     "wrist_thumb_side",
@@ -41,8 +41,8 @@ USUAL = (
     (2.08, 1.45),
     (2.05, 4.25),
 )
-_BUILD = 0.06  # palms are about this much longer or broader than is usual, with no tilt at all
-_SURELY = 1.5  # the logit for a back or a fist. Refusing a palm costs an owner, while a back merely fails to match
+_BUILD = 0.08  # palms are up to about this much longer or broader than is usual, with no tilt at all
+SURELY = 1.0  # the logit for a back or a fist. Refusing a palm costs an owner, while a back merely fails to match
 
 
 class Labels(NamedTuple):
@@ -69,12 +69,16 @@ class Hands(NamedTuple):
     def frame(self) -> Tensor:
         return frame_of(self.points) if self.traits is None else steady_frame(self.points, self.traits[..., 2] > 0)
 
+    def moved_from(self, earlier: "Hands") -> Tensor:
+        """The longest way that a gap has come, in the earlier L."""
+        return (self.gaps - earlier.gaps).norm(dim=-1).amax(-1) / unit_length(frame_of(earlier.gaps)).clamp(min=1e-3)
+
     @property
     def pose(self) -> Tensor:
         """Positions in `POSES`."""
         if self.traits is None:
             return torch.zeros_like(self.confidence, dtype=torch.int32)
-        back, closed = (self.traits[..., :2] > _SURELY).int().unbind(-1)
+        back, closed = (self.traits[..., :2] > SURELY).int().unbind(-1)
         return torch.maximum(back, 2 * closed)
 
 
@@ -106,7 +110,7 @@ def steady_frame(ordered: Tensor, thumb_first: Tensor) -> Tensor:
     squeeze = _quotient(across - turned, across + turned)
     # What a person's build could explain is left alone, so a palm that faces the camera keeps the frame of its gaps.
     size = squeeze.square().sum(-1, keepdim=True)
-    squeeze = squeeze * size / (size + _BUILD**2) * (0.3 / size.sqrt().clamp(min=0.3))
+    squeeze = squeeze * size**2 / (size**2 + _BUILD**4) * (0.3 / size.sqrt().clamp(min=0.3))
     half = _quotient(frame[..., 1, :] - frame[..., 0, :], squeeze + squeeze.new_tensor([1, 0])) / 2
     return frame.mean(-2, keepdim=True) + torch.stack([-half, half], -2)
 

@@ -48,13 +48,10 @@ class HandFinder(nn.Module):
         if not network.second_looks:
             return hand
         # The first look only proposes. Close up, a hand becomes surer and a look-alike falls apart.
-        first = hand
-        glance, closest = (max(32, network.size + more) for more in network.closer_sizes)
-        for _ in range(network.second_looks - 1):
-            hand = self._look_closer(pixels, hand, glance)
-        closer = self._look_closer(pixels, hand, closest)
-        moved = (closer.gaps - hand.gaps).norm(dim=-1).amax(-1) / unit_length(frame_of(hand.gaps)).clamp(min=1e-3)
-        return closer._replace(confidence=network.confirmed(first, closer, moved))
+        looks, (glance, closest) = [hand], (max(32, network.size + more) for more in network.closer_sizes)
+        for size in [*[glance] * (network.second_looks - 1), closest]:
+            looks.append(self._look_closer(pixels, looks[-1], size))
+        return network.confirmed(looks)
 
     def _look_closer(self, pixels: Tensor, hand: Hands, size: int) -> Hands:
         transform = self.network.close_up.transform(frame_of(hand.gaps))
@@ -98,7 +95,7 @@ class DetectorLocator(Locator):
 
     def locate(self, photo: Photo) -> Located:
         pixels = photo.within(PHOTO_SIDE)
-        with torch.no_grad():
+        with torch.inference_mode():
             hand = self.finder(torch.from_numpy(pixels)[None])
         if status := int(self.finder.status(hand)):
             raise failure_to_find(pixels, STATUSES[status])

@@ -88,9 +88,10 @@ class DetectorNetwork(Network):
     def hands(self, outputs: Any, count: int) -> Hands:
         """At most `count` hands of each image, the most confident first."""
 
-    def confirmed(self, first: Hands, last: Hands, moved: Tensor) -> Tensor:
-        """The confidence after all looks, of which the last `moved` a gap by this many L."""
-        return last.confidence * ((moved < 0.6) & (first.confidence >= 0.25))
+    def confirmed(self, looks: list[Hands]) -> Hands:
+        """The hand that all looks together show."""
+        believed = (looks[-1].moved_from(looks[-2]) < 0.6) & (looks[0].confidence >= 0.25)
+        return looks[-1]._replace(confidence=looks[-1].confidence * believed)
 
 
 class BoxNetwork(DetectorNetwork):

@@ -82,6 +82,10 @@ def folded(network: Module, example: Tensor) -> Module:
                 merged = nn.utils.fuse_conv_bn_eval(pairs[norm], norm)
                 pairs[norm].weight, pairs[norm].bias = merged.weight, merged.bias
                 setattr(parent, name, nn.Identity())
+    for parent in list(copy.modules()):  # in a small network, calling empty layers takes a tenth of the time
+        for name, layer in parent.named_children():
+            if isinstance(layer, NormThenActivation) and isinstance(layer.norm, nn.Identity):
+                setattr(parent, name, layer.act)
     try:
         torch.testing.assert_close(copy(example), expected, rtol=1e-3, atol=1e-3)
     except AssertionError:

@@ -1,11 +1,13 @@
 """Our detector: it finds a hand by its palm, so that hidden or missing fingers don't lose it."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from palm_lightning.geometry import Roi, frame_of, towards_palm, unit_length
-from palm_lightning.landmarks import GAPS, NAMES, POSES, Hands, Labels, in_order, thumb_is_first
+from palm_lightning.landmarks import GAPS, NAMES, POSES, SURELY, Hands, Labels, in_order, thumb_is_first
 from palm_lightning.networks.keypoints import FAR, STRIDE, KeypointNet, cell_centres, focal, plateau, weighted_mean
 from palm_lightning.networks.layers import conv_bn, full_width
 
@@ -29,7 +31,7 @@ class PalmNet(KeypointNet):
     """
 
     close_up = Roi(offset=1.2, side=5.4)
-    closer_sizes = (-32, 32)  # the last gives the precision, and the one before only frames it
+    closer_sizes = (-64, 32)  # the last gives the precision, and the one before only frames it
     closer_oversample = 1  # which saves the time that the third look takes
 
     def __init__(
@@ -39,7 +41,7 @@ class PalmNet(KeypointNet):
         size: int = 160,
         width: int = 48,
         second_looks: int = 2,
-        threshold: float = 0.68,
+        threshold: float = 0.7,
     ) -> None:
         super().__init__(name, pretrained, size, width, second_looks, threshold)
         self.palm_neck = nn.Sequential(*conv_bn(width, 2 * width, 3), nn.ReLU())
@@ -106,15 +108,23 @@ class PalmNet(KeypointNet):
         points = points + (points.new_tensor(_FOLLOWING)[..., None] * moves[:, :, None]).sum(-2)
         return Hands(points, confidences, shares @ traits, seen.mean(-1))
 
-    def confirmed(self, first: Hands, last: Hands, moved: Tensor) -> Tensor:
-        """A geometric mean: a look-alike may convince one look, but seldom stays put and convinces them all."""
-        assert last.traits is not None and last.gaps_seen is not None
-        gaps_seen = torch.maximum(last.gaps_seen, 0.8 * (last.traits[..., 1] - 2).sigmoid())  # a fist has none
-        return (first.confidence * last.confidence * gaps_seen / (1 + moved**2)) ** (1 / 3)
+    def confirmed(self, looks: list[Hands]) -> Hands:
+        """Its confidence is a geometric mean: a look-alike may convince one look, but seldom stays put and convinces all."""
+        first, *closer = looks
+        factors = [look.confidence for look in looks] + [_gaps_seen_or_hidden(look) for look in closer]
+        confidence = (math.prod(factors) / (1 + closer[0].moved_from(first) ** 2 / 4)) ** (1 / len(factors))
+        traits = torch.stack([look.traits for look in closer if look.traits is not None]).mean(0)
+        return looks[-1]._replace(confidence=confidence, traits=traits)
 
 
 # How far each landmark follows the move of each gap.
 _FOLLOWING = [[max(0.0, 1 - abs(point - gap) / 2) for gap in range(len(NAMES))[GAPS]] for point in range(len(NAMES))]
+
+
+def _gaps_seen_or_hidden(look: Hands) -> Tensor:
+    """A fist shows no gaps, and is a hand all the same."""
+    assert look.traits is not None and look.gaps_seen is not None
+    return torch.maximum(look.gaps_seen, 0.8 * (look.traits[..., 1] - SURELY).sigmoid())
 
 
 def _palms(output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
