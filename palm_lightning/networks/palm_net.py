@@ -109,7 +109,7 @@ class PalmNet(KeypointNet):
         return Hands(points, confidences, shares @ traits, seen.mean(-1))
 
     def confirmed(self, looks: list[Hands]) -> Hands:
-        """Its confidence is a geometric mean: a look-alike may convince one look, but seldom stays put and convinces all."""
+        """By a geometric mean: a look-alike may convince one look, but seldom stays put and convinces them all."""
         first, *closer = looks
         factors = [look.confidence for look in looks] + [_gaps_seen_or_hidden(look) for look in closer]
         confidence = (math.prod(factors) / (1 + closer[0].moved_from(first) ** 2 / 4)) ** (1 / len(factors))
