@@ -43,10 +43,17 @@ SUFFIXES = set(" ".join(_FORMATS.values()).split())
 _DECODERS = [Image.OPEN[name] for name in _FORMATS if name != "HEIF"] + [(pi_heif.HeifImageFile, pi_heif.is_supported)]
 
 
-class Photo:
-    """An image whose header has been read. Pixels are decoded on demand, at the scale needed."""
+class TooLarge(InputError):
+    pass
 
-    def __init__(self, content: bytes | Image.Image, name: str = "the image") -> None:
+
+class Photo:
+    """An image whose header has been read. Pixels are decoded on demand, at the scale needed.
+
+    `most_whole` limits the pixels of all but a baseline JPEG, which alone can be decoded at a smaller size.
+    """
+
+    def __init__(self, content: bytes | Image.Image, name: str = "the image", most_whole: int = MAX_PIXELS) -> None:
         self.content, self.name = content if isinstance(content, bytes) else b"", name
         self._given = None if isinstance(content, bytes) else content
         self._kept: Image.Image | None = None
@@ -55,14 +62,14 @@ class Photo:
             width, height = image.size
             if width * height > MAX_PIXELS:
                 raise InputError(f"{name} has {width}×{height} pixels; the limit is {MAX_PIXELS:,}.")
-            exif = image.getexif()
+            if width * height > most_whole and (image.format not in ("JPEG", "MPO") or image.info.get("progressive")):
+                raise TooLarge(f"{name} has more than {most_whole:,} pixels. Reduce it, or save it as a baseline JPEG.")
+            exif = image.getexif()  # which decodes the whole of a PNG
             # Pillow's TIFF reader reports the upright size by itself.
             sideways = exif.get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8) and image.format != "TIFF"
             self.size = (height, width) if sideways else (width, height)
             self.grey = Image.getmodebase(image.mode) == "L" and image.mode != "P"
             self.is_plain_jpeg = image.format == "JPEG" and image.mode in ("L", "RGB") and not exif
-            # Whether a smaller size can be decoded without the memory for every pixel.
-            self.decodes_small = image.format == "JPEG" and not image.info.get("progressive")
 
     @classmethod
     def open(cls, path: Path | str, name: str | None = None) -> "Photo":

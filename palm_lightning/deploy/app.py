@@ -20,8 +20,9 @@ from palm_lightning.deploy.bundle import TEMPLATES_PER_PALM, Scan
 from palm_lightning.deploy.decisions import Decision, PalmVerifier
 from palm_lightning.deploy.gallery import AlreadyEnrolled, NotEnrolled, UnusableGallery, checked_name
 from palm_lightning.deploy.guards import HEALTH, Attempts, Guard, TooManyFailures
-from palm_lightning.deploy.uploads import TooLarge, TooSlow, Uploads
+from palm_lightning.deploy.uploads import TooSlow, Uploads
 from palm_lightning.errors import FailedScan, InputError
+from palm_lightning.images import TooLarge
 
 PAGE = Path(__file__).parent / "page"
 _STATUS = {

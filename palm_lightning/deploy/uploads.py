@@ -2,9 +2,11 @@
 
 import asyncio
 import io
+import math
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -19,10 +21,6 @@ T = TypeVar("T")
 MAX_PIXELS = 52_000_000  # of a photo that has to be decoded whole. Phones save up to 50 million as HEIC
 READING_SECONDS = 120  # or a stalled upload would keep its place for ever
 _SMALL_BYTES, _SMALL_PIXELS = 1_000_000, 3_000_000  # the app's own frames, which never wait behind a large photo
-
-
-class TooLarge(InputError):
-    pass
 
 
 class TooSlow(InputError):
@@ -47,13 +45,11 @@ class Uploads:
 
     def decoded(self, content: bytes, name: str = "The upload") -> tuple[np.ndarray, np.ndarray]:
         """As `working_pixels`."""
-        photo = Photo(content, name)
-        count = photo.size[0] * photo.size[1]
-        if count > MAX_PIXELS and not photo.decodes_small:
-            raise TooLarge(f"{name} has more than {MAX_PIXELS:,} pixels. Reduce it, or save it as a baseline JPEG.")
-        if count <= _SMALL_PIXELS:
+        opened = partial(Photo, content, name, MAX_PIXELS)
+        # Only a JPEG is sure to tell its upright size without being decoded.
+        if content.startswith(b"\xff\xd8") and math.prod((photo := opened()).size) <= _SMALL_PIXELS:
             return working_pixels(photo)
-        return self.large_decoder.submit(working_pixels, photo).result()
+        return self.large_decoder.submit(lambda: working_pixels(opened())).result()
 
 
 async def _body(request: Request) -> bytes:

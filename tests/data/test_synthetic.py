@@ -14,6 +14,7 @@ from palm_lightning.data.synthetic.raster import rasterise
 from palm_lightning.errors import FailedScan
 from palm_lightning.geometry import Roi, cut_roi, depth, frame_error, frame_of
 from palm_lightning.images import Photo, encode
+from palm_lightning.interfaces import Located
 from palm_lightning.landmarks import GAPS
 from palm_lightning.locators.silhouette import SilhouetteLocator
 from palm_lightning.matchers.codes import Bocv
@@ -64,16 +65,16 @@ def test_the_labelled_gaps_are_where_an_untrained_locator_sees_them(monkeypatch)
 
 
 def test_the_lines_follow_a_bent_and_tilted_palm(correspondence_run):
+    def steady(photo):
+        return Located(torch.from_numpy(photo.gaps), landmarks=torch.from_numpy(photo.landmarks)).frame
+
     def rois(person):
         photos = (render_hand(1, person, 0, shot, difficulty=0.6) for shot in range(99))
         near = (each for each in photos if np.linalg.norm(each.gaps[2] - each.gaps[0]) > 100)
-        return [
-            cut_roi(Photo(encode(each.pixels)), frame_of(torch.from_numpy(each.gaps)), Roi(), False)
-            for each in islice(near, 2)
-        ]
+        return [cut_roi(Photo(encode(each.pixels)), steady(each), Roi(), False) for each in islice(near, 2)]
 
-    first, second = zip(*map(rois, range(8)))
-    assert (load(correspondence_run, None).score(first, second).argmax(1) == np.arange(8)).sum() >= 7
+    first, second = zip(*map(rois, range(24)))
+    assert (load(correspondence_run, None).score(first, second).argmax(1) == np.arange(24)).mean() >= 7 / 8
 
 
 def test_the_rasteriser_fills_what_opencv_does_and_keeps_the_nearer_triangle():

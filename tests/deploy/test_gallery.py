@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import hands, save_image, start
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFilter
 
 from palm_lightning.data.synthetic import hands as generator
 from palm_lightning.data.synthetic import skeleton
@@ -87,7 +87,10 @@ def test_a_palm_is_enrolled_once_under_one_name(palms, people, tmp_path):
 def test_a_photo_that_would_make_a_poor_template_is_good_enough_to_verify(people):
     palms, photo = PalmVerifier(gallery="gallery.db"), Image.open(people["ana"][0])
     palms.enroll("ana", people["ana"][1:])
-    faint = photo.point(lambda value: 40 + value // 16)
+    faint = photo.point(lambda value: value // 3)
+    corners = palms.bundle.locate(photo).corners  # as against a window: the outline shows, and the palm hardly does
+    ImageDraw.Draw(palm := Image.new("L", photo.size)).polygon(corners.ravel().tolist(), 205)
+    faint.paste(faint.filter(ImageFilter.GaussianBlur(8)), mask=palm)
     with pytest.raises(FailedScan, match="more light"):
         palms.enroll("ana", [faint], replace=True)
     assert palms.verify("ana", faint).match
