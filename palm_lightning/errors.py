@@ -32,9 +32,9 @@ class FailedScan(Exception):
         which = {"photo": self.photo} if self.photo else {}
         return {"error": str(self), "reason": self.reason, "advice": self.advice, **which}
 
-    def about(self, name: str) -> "FailedScan":
+    def about(self, name: str, photo: int | None = None) -> "FailedScan":
         """The same failure, naming its photo."""
-        return FailedScan(f"{name}: {self}", self.reason)
+        return FailedScan(f"{name}: {self}", self.reason, photo)
 
 
 @contextmanager
@@ -43,4 +43,4 @@ def as_photo(number: int) -> Iterator[None]:
     try:
         yield
     except FailedScan as error:
-        raise FailedScan(f"photo {number}: {error}", error.reason, number) from error
+        raise error.about(f"photo {number}", number) from error

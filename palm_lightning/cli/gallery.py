@@ -20,9 +20,10 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     from palm_lightning.deploy.decisions import PalmVerifier
     from palm_lightning.deploy.gallery import Gallery
 
-    gallery = Gallery(options.gallery)
     if options.bundle:
         gallery = PalmVerifier(options.bundle, options.gallery, create=False).gallery
+    else:
+        gallery = Gallery(options.gallery)
     deleting = options.action == "delete"
     for line in [{"deleted": gallery.delete(options.name, options.hand)}] if deleting else gallery.listing():
         print(json.dumps(line))

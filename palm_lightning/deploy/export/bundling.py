@@ -54,14 +54,15 @@ def export(
 ) -> Bundle:
     require_free(out)
     formats.require_format(extra_format)
-    checkpoint, locator = Checkpoint(run), DetectorLocator(detector)
+    checkpoint, detector_checkpoint = Checkpoint(run), Checkpoint(detector)
+    locator = DetectorLocator(detector_checkpoint)
     matcher = trained_matcher(checkpoint)
     if not isinstance(matcher, NetworkMatcher):
         raise InputError(f"{run} is not a trained network. Give a verifier's run or checkpoint.")
     bench = own_bench(checkpoint, shards)
     require_support(bench, far)
     web_runtime = fetch_runtime() if extra_format == "web" else None
-    found_photo = _photo_of_a_found_palm(locator, detector)
+    found_photo = _photo_of_a_found_palm(locator, detector, _own_photos(detector_checkpoint))
     roi = replace(bench.shards.roi, size=matcher.backbone.size)
     graphs = graphs_of(locator.finder, matcher, roi, _example_photo())
 
@@ -148,10 +149,10 @@ def _packaged_locate(locator: DetectorLocator, roi: Roi) -> bytes | None:
     return starter.read("locate") if same_square and starter.manifest["detector"] == locator.identity() else None
 
 
-def _photo_of_a_found_palm(locator: DetectorLocator, detector: str) -> torch.Tensor:
+def _photo_of_a_found_palm(locator: DetectorLocator, detector: str, own: Iterator[np.ndarray]) -> torch.Tensor:
     """A generated photo, or else one that the detector was trained on. Its shape is not the exported example's."""
     generated = (render_hand(0, person, 0, 0, difficulty=0).pixels for person in range(_TRIES))
-    for pixels in chain(generated, _own_photos(detector)):
+    for pixels in chain(generated, own):
         photo = torch.from_numpy(pixels).expand(-1, -1, 3).contiguous()
         with torch.no_grad():
             if locator.finder.status(locator.finder(photo[None])) == 0:
@@ -162,8 +163,7 @@ def _photo_of_a_found_palm(locator: DetectorLocator, detector: str) -> torch.Ten
     )
 
 
-def _own_photos(detector: str) -> Iterator[np.ndarray]:
-    checkpoint = Checkpoint(detector)
+def _own_photos(checkpoint: Checkpoint) -> Iterator[np.ndarray]:
     if "shards" in checkpoint.record and (shards := checkpoint.shards()):
         for row in np.random.default_rng(0).permutation(len(shards.index))[:_TRIES]:
             yield shards.photo(row).pixels()
